@@ -1,0 +1,88 @@
+/*
+ * The one interface behind which every kind of port stands. A driver's state starts with a
+ * struct nv_port. Each queue is used by one worker at a time; the rest is for the control thread.
+ */
+#pragma once
+
+#include "base/error.h"
+#include "ports/mbuf.h"
+#include "ports/spec.h"
+
+#include <stdatomic.h>
+
+enum {
+    NV_MAX_QUEUES = 64
+};
+
+/* Why a packet given to a port was not sent. */
+enum nv_tx_drop {
+    NV_TX_FULL,
+    NV_TX_TOO_LONG,
+    NV_TX_TOO_SHORT,
+    NV_TX_FAILED,
+    NV_TX_DROP_COUNT,
+};
+
+/* Totals that only the driver knows. */
+struct nv_port_totals {
+    uint64_t rx_bytes, tx_bytes;
+    uint64_t rx_missed;    /* lost before netvm: a full kernel or device queue */
+    uint64_t rx_no_buffer; /* lost before netvm, or put off, because the pool was empty */
+    uint64_t rx_errors;    /* lost before netvm: damaged or too long */
+    uint64_t tx_errors;    /* taken by the device, which then reported a failure */
+    uint64_t tx_dropped[NV_TX_DROP_COUNT]; /* taken by transmit() and then not sent */
+};
+
+struct nv_port;
+
+struct nv_port_ops {
+    /* Returns up to `count` packets. May be NULL. */
+    uint16_t (*receive)(struct nv_port *port, uint16_t queue, struct rte_mbuf **packets,
+                        uint16_t count);
+    /*
+     * Takes over a leading part of `packets` and returns its size; the rest found no room and
+     * stays the caller's. A packet that can never be sent is taken, freed and counted in
+     * `tx_dropped`. May be NULL.
+     */
+    uint16_t (*transmit)(struct nv_port *port, uint16_t queue, struct rte_mbuf **packets,
+                         uint16_t count);
+    /* Pushes out what transmit() buffered. Called now and then, and last. May be NULL. */
+    void (*flush)(struct nv_port *port, uint16_t queue);
+    /* The first step that others can see, taken once all ports are open. May be NULL. */
+    bool (*start)(struct nv_port *port, struct nv_error *error);
+    /* Fills the zeroed `totals`. Called while no worker runs. */
+    void (*totals)(struct nv_port *port, struct nv_port_totals *totals);
+    /* Returns every mbuf that the port holds to its pool, and frees the port. */
+    void (*close)(struct nv_port *port);
+};
+
+struct nv_port {
+    const struct nv_port_ops *ops;
+    const char *driver;
+    uint16_t rx_queues, tx_queues;
+    bool drained; /* receive() has returned its last packet */
+    /* Set with nv_port_fail(). A failed output ends the run; either way the run reports it. */
+    atomic_bool failed;
+    struct nv_error error;
+};
+
+/* What the pipeline needs of a port. */
+struct nv_port_request {
+    const struct nv_port_spec *spec;
+    bool receives;      /* whether anything will call receive() */
+    uint16_t tx_queues; /* one for each lcore that sends; a driver may give fewer, but one */
+    int socket;         /* NUMA node of the lcore that serves the port */
+    struct nv_pools *pools;
+    const atomic_bool *stopping; /* ends a wait for input */
+};
+
+/* Returns NULL with the cause, and the cure where there is one. */
+struct nv_port *nv_port_open(const struct nv_port_request *request, struct nv_error *error);
+
+#define nv_port_fail(port, ...)                                                                    \
+    (nv_error_set(&(port)->error, __VA_ARGS__), atomic_store(&(port)->failed, true))
+
+struct nv_port *nv_capture_port_open(const struct nv_port_request *request, struct nv_error *error);
+struct nv_port *nv_device_open(const struct nv_port_request *request, struct nv_error *error);
+struct nv_port *nv_generator_open(const struct nv_port_request *request, struct nv_error *error);
+struct nv_port *nv_interface_open(const struct nv_port_request *request, struct nv_error *error);

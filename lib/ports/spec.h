@@ -1,0 +1,63 @@
+/* What a config says about a port. Plain data, free of DPDK. */
+#pragma once
+
+#include "base/macros.h"
+
+#include <stdbool.h>
+#include <stdint.h>
+
+enum nv_port_kind {
+    NV_PORT_CAPTURE,
+    NV_PORT_INTERFACE,
+    NV_PORT_DEVICE,
+    NV_PORT_GENERATOR,
+};
+
+enum nv_interface_driver {
+    NV_INTERFACE_AUTO,
+    NV_INTERFACE_AF_XDP,
+    NV_INTERFACE_AF_PACKET,
+};
+
+/* What the packets of a capture look like, and so what a capture written from them must say. */
+struct nv_capture_format {
+    int link_type; /* a DLT_ value */
+    uint32_t snap_length;
+    bool nanoseconds;
+};
+
+struct nv_capture_spec {
+    char *read_path, *write_path; /* either may be NULL; "-" is a standard stream */
+    struct nv_capture_reader *reader;
+    struct nv_capture_format write_format;
+};
+
+struct nv_interface_spec {
+    char *name;
+    enum nv_interface_driver driver;
+    bool promiscuous;
+    /* Receive copies and leave the host's own traffic alone, as tcpdump does. */
+    bool observe;
+};
+
+/* A zero leaves the choice to what the device reports. */
+struct nv_device_spec {
+    char *devargs;
+    uint32_t rx_queues, rx_descriptors, tx_descriptors, mtu;
+    bool promiscuous;
+};
+
+struct nv_generator_spec {
+    double rate;    /* packets a second; 0 is as fast as possible */
+    uint64_t count; /* 0 is endless */
+    uint32_t size, flows;
+};
+
+struct nv_port_spec {
+    char name[NV_NAME_SIZE];
+    enum nv_port_kind kind;
+    struct nv_capture_spec capture;
+    struct nv_interface_spec interface;
+    struct nv_device_spec device;
+    struct nv_generator_spec generator;
+};
