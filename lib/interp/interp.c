@@ -1,0 +1,119 @@
+/* The dispatch loop, with arithmetic, jumps and the commonest instructions. step.c has the rest. */
+#include "interp/interp.h"
+
+#include "ir/arithmetic.h"
+
+#include <endian.h>
+#include <string.h>
+
+static NV_ALWAYS_INLINE uint32_t load_big_endian(const uint8_t *bytes, unsigned width) {
+    if (width == 1)
+        return bytes[0];
+    if (width == 2)
+        return (uint32_t)bytes[0] << 8 | bytes[1];
+    uint32_t word;
+    memcpy(&word, bytes, sizeof word);
+    return be32toh(word);
+}
+
+static uint32_t choose_case(const struct ir_program *program, const struct ir_insn *insn,
+                            uint32_t key) {
+    uint32_t low = insn->target;
+    uint32_t high = insn->target + insn->immediate;
+    while (low < high) {
+        uint32_t middle = low + (high - low) / 2;
+        const struct ir_case *option = &program->cases.items[middle];
+        if (option->key == key)
+            return option->target;
+        if (option->key < key)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return (uint32_t)(insn - program->code.items) + 1;
+}
+
+static NV_ALWAYS_INLINE void run(struct nv_machine *machine, const struct ir_program *program,
+                                 const struct ir_insn *code, uint32_t *registers,
+                                 const struct ir_insn *next) {
+    for (;;) {
+        const struct ir_insn *insn = next++;
+        uint32_t a = registers[insn->a];
+        switch (insn->op) {
+#define COMPUTE(name, expression)                                                                  \
+    case IR_##name:                                                                                \
+        ir_compute(IR_##name, a, registers[insn->b], registers[insn->c], &registers[insn->dst]);   \
+        continue;
+            IR_ARITHMETIC(COMPUTE)
+        case IR_TEST:
+            registers[insn->dst] = ir_holds(insn->condition, a, registers[insn->b]);
+            continue;
+        case IR_BRANCH:
+            if (ir_holds(insn->condition, a, registers[insn->b]))
+                next = code + insn->target;
+            continue;
+        case IR_JUMP:
+            next = code + insn->target;
+            continue;
+        case IR_SWITCH:
+            next = code + choose_case(program, insn, a);
+            continue;
+        case IR_LOAD:
+            a += insn->immediate;
+            if (nv_unlikely(insn->memory != IR_PACKET ||
+                            (uint64_t)a + insn->width > machine->packet->segment_length))
+                break;
+            registers[insn->dst] =
+                load_big_endian(nv_packet_data(machine->packet) + a, insn->width);
+            continue;
+        case IR_SEND:
+            if (nv_unlikely(machine->packet == machine->no_packet))
+                nv_interp_drop(machine, insn->reason + IR_SEND_NO_PACKET);
+            else
+                nv_lane_append(&machine->lanes[program->ports.items[insn->immediate].lane],
+                               machine->packet);
+            return;
+        case IR_DROP:
+            nv_interp_drop(machine, insn->reason);
+            return;
+        default:
+            break;
+        }
+        if (!nv_interp_step(machine, (uint32_t)(insn - code)))
+            return;
+    }
+}
+
+void nv_interp_resume(struct nv_machine *machine, uint32_t pc) {
+    const struct ir_program *program = machine->program;
+    run(machine, program, program->code.items, machine->registers, program->code.items + pc);
+}
+
+void nv_interp_burst(struct nv_machine *machine, struct nv_packet *const *packets, uint32_t count,
+                     uint32_t port) {
+    const struct ir_program *program = machine->program;
+    const struct ir_insn *code = program->code.items;
+    const struct ir_insn *entry = code + program->shape.handlers[IR_ON_PUSH].first;
+    uint32_t *registers = machine->registers;
+    uint32_t budget = program->shape.budget;
+    registers[IR_CALLING_PORT] = port;
+    for (uint32_t i = 0; i < count; i++) {
+        machine->packet = packets[i];
+        machine->budget = budget;
+        machine->copies = 0;
+        run(machine, program, code, registers, entry);
+    }
+}
+
+bool nv_interp_init(struct nv_machine *machine, struct nv_error *error) {
+    const struct ir_program *program = machine->program;
+    machine->packet = machine->no_packet;
+    machine->budget = IR_INIT_BUDGET;
+    nv_interp_resume(machine, program->shape.handlers[IR_ON_INIT].first);
+    for (uint32_t i = 0; i < program->reasons.count; i++)
+        if (machine->empty_faults[i])
+            return nv_fail(error, "%s:%u: the init handler stopped on the fault %s",
+                           program->source_name.items, program->reasons.items[i].line,
+                           program->reasons.items[i].name);
+    return true;
+}

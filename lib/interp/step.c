@@ -1,0 +1,223 @@
+/* The instructions that touch memory or the host, or can fault. */
+#include "base/checksum.h"
+#include "base/random.h"
+#include "interp/interp.h"
+
+#include <endian.h>
+#include <string.h>
+
+static bool has_packet(const struct nv_machine *machine) {
+    return machine->packet != machine->no_packet;
+}
+
+static bool in_bounds(const struct nv_machine *machine, enum ir_memory memory, uint32_t address,
+                      uint32_t size) {
+    uint32_t limit = memory == IR_PACKET ? machine->packet->length
+                     : memory == IR_INFO && !has_packet(machine)
+                         ? 0
+                         : ir_memory_size(machine->program, memory);
+    return (uint64_t)address + size <= limit;
+}
+
+static uint8_t *flat_memory(const struct nv_machine *machine, enum ir_memory memory) {
+    return memory == IR_INFO ? machine->packet->info : machine->memories[memory];
+}
+
+/* Where the low `width` bytes of a word lie in it. */
+static size_t low_bytes(bool big_endian, unsigned width) {
+    return big_endian ? sizeof(uint32_t) - width : 0;
+}
+
+static bool load(struct nv_machine *machine, const struct ir_insn *insn, uint32_t address,
+                 uint32_t *result) {
+    if (!in_bounds(machine, insn->memory, address, insn->width))
+        return nv_interp_drop(machine, insn->reason);
+    uint32_t word = 0;
+    if (insn->memory == IR_PACKET) {
+        nv_packet_read(machine->packet, address, (char *)&word + low_bytes(true, insn->width),
+                       insn->width);
+        word = be32toh(word);
+    } else {
+        memcpy((char *)&word + low_bytes(BYTE_ORDER == BIG_ENDIAN, insn->width),
+               flat_memory(machine, insn->memory) + address, insn->width);
+    }
+    *result = word;
+    return true;
+}
+
+static bool store(struct nv_machine *machine, const struct ir_insn *insn, uint32_t address,
+                  uint32_t word) {
+    if (!in_bounds(machine, insn->memory, address, insn->width))
+        return nv_interp_drop(machine, insn->reason);
+    if (insn->memory == IR_PACKET) {
+        word = htobe32(word);
+        nv_packet_write(machine->packet, address, (char *)&word + low_bytes(true, insn->width),
+                        insn->width);
+    } else {
+        memcpy(flat_memory(machine, insn->memory) + address,
+               (char *)&word + low_bytes(BYTE_ORDER == BIG_ENDIAN, insn->width), insn->width);
+    }
+    return true;
+}
+
+static bool copy(struct nv_machine *machine, const struct ir_insn *insn, uint32_t from, uint32_t to,
+                 uint32_t size) {
+    if (!in_bounds(machine, insn->source, from, size))
+        return nv_interp_drop(machine, insn->reason + IR_COPY_SOURCE_BOUNDS);
+    if (!in_bounds(machine, insn->memory, to, size))
+        return nv_interp_drop(machine, insn->reason + IR_COPY_TARGET_BOUNDS);
+    if (!size)
+        return true;
+    if (insn->source == IR_PACKET)
+        nv_packet_read(machine->packet, from, flat_memory(machine, insn->memory) + to, size);
+    else if (insn->memory == IR_PACKET)
+        nv_packet_write(machine->packet, to, flat_memory(machine, insn->source) + from, size);
+    else
+        memcpy(flat_memory(machine, insn->memory) + to, flat_memory(machine, insn->source) + from,
+               size);
+    return true;
+}
+
+/* The instructions that compute a value from a range of the packet. */
+static bool examine(struct nv_machine *machine, const struct ir_insn *insn, uint32_t a, uint32_t b,
+                    uint32_t c, uint32_t *result) {
+    const struct nv_packet *packet = machine->packet;
+    uint32_t size = insn->op == IR_COMPARE ? c : insn->op == IR_SCAN ? 1 : b;
+    if (!in_bounds(machine, IR_PACKET, a, size) ||
+        (insn->op == IR_COMPARE && !in_bounds(machine, IR_PACKET, b, size)))
+        return nv_interp_drop(machine, insn->reason);
+    if (insn->op == IR_COMPARE)
+        *result = (uint32_t)nv_packet_compare(packet, a, b, size);
+    else if (insn->op == IR_SCAN)
+        *result = nv_packet_scan(packet, a, b, insn->width);
+    else if (insn->op == IR_SUM)
+        *result = nv_packet_sum(packet, a, size);
+    else
+        *result = nv_packet_crc32(packet, a, size);
+    return true;
+}
+
+static bool send_copy(struct nv_machine *machine, const struct ir_insn *insn) {
+    const struct nv_packet *original = machine->packet;
+    if (!has_packet(machine))
+        return nv_interp_drop(machine, insn->reason + IR_SEND_NO_PACKET);
+    if (machine->copies++ == IR_MAX_COPIES)
+        return nv_interp_drop(machine, insn->reason + IR_SEND_TOO_MANY_COPIES);
+    machine->created++;
+    struct nv_packet *twin = machine->host->allocate(machine, original->length);
+    if (!twin) {
+        /* Only the copy is lost. */
+        machine->drops[insn->reason + IR_SEND_NO_BUFFER]++;
+        return true;
+    }
+    struct nv_packet_range range = {twin, 0, twin->length};
+    uint8_t *piece;
+    for (uint32_t done = 0, size; (size = nv_packet_next_piece(&range, &piece)); done += size)
+        nv_packet_read(original, done, piece, size);
+    twin->meta = original->meta;
+    memcpy(twin->info, original->info, machine->info_size);
+    nv_lane_append(&machine->lanes[machine->program->ports.items[insn->immediate].lane], twin);
+    return true;
+}
+
+static void delete_packet(struct nv_machine *machine, uint32_t reason) {
+    if (!has_packet(machine))
+        return;
+    machine->drops[reason]++;
+    machine->origin = machine->packet->meta;
+    machine->host->release(machine, machine->packet);
+    machine->packet = machine->no_packet;
+}
+
+static bool create_packet(struct nv_machine *machine, const struct ir_insn *insn, uint32_t length) {
+    if (length > NV_MAX_PACKET)
+        return nv_interp_drop(machine, insn->reason + IR_CREATE_TOO_LONG);
+    struct nv_packet *packet = machine->host->allocate(machine, length);
+    if (!packet)
+        return nv_interp_drop(machine, insn->reason + IR_CREATE_NO_BUFFER);
+    delete_packet(machine, insn->reason + IR_CREATE_REPLACED);
+    struct nv_packet_range range = {packet, 0, length};
+    uint8_t *piece;
+    for (uint32_t size; (size = nv_packet_next_piece(&range, &piece));)
+        memset(piece, 0, size);
+    packet->meta = machine->origin;
+    packet->meta.cut_bytes = 0;
+    memset(packet->info, 0, machine->info_size);
+    machine->packet = packet;
+    machine->created++;
+    return true;
+}
+
+static uint32_t wire_length(const struct nv_machine *machine) {
+    const struct nv_packet *packet = machine->packet;
+    return packet->length +
+           (machine->program->shape.packets_may_be_cut ? packet->meta.cut_bytes : 0);
+}
+
+bool nv_interp_step(struct nv_machine *machine, uint32_t pc) {
+    const struct ir_insn *insn = &machine->program->code.items[pc];
+    uint32_t a = machine->registers[insn->a];
+    uint32_t b = machine->registers[insn->b];
+    uint32_t c = machine->registers[insn->c];
+    uint32_t *result = &machine->registers[insn->dst];
+    switch (insn->op) {
+    case IR_DIV:
+    case IR_MOD:
+        if (!b)
+            return nv_interp_drop(machine, insn->reason);
+        *result = insn->op == IR_DIV ? a / b : a % b;
+        return true;
+    case IR_LOAD:
+        return load(machine, insn, a + insn->immediate, result);
+    case IR_STORE:
+        return store(machine, insn, a + insn->immediate, b);
+    case IR_COPY:
+        return copy(machine, insn, a, b, c);
+    case IR_CLEAR_INFO:
+        if (has_packet(machine))
+            memset(machine->packet->info, 0, machine->info_size);
+        return true;
+    case IR_LENGTH:
+        *result = machine->packet->length;
+        return true;
+    case IR_WIRE_LENGTH:
+        *result = wire_length(machine);
+        return true;
+    case IR_COMPARE:
+    case IR_SCAN:
+    case IR_SUM:
+    case IR_CRC:
+        return examine(machine, insn, a, b, c, result);
+    case IR_CRC_WORD:
+        b = htobe32(b);
+        *result = nv_crc32(a, &b, sizeof b);
+        return true;
+    case IR_RANDOM:
+        *result = (uint32_t)nv_random_next(&machine->random_state);
+        return true;
+    case IR_SECONDS:
+        *result = (uint32_t)(machine->host->now(machine) / NV_NANOSECONDS);
+        return true;
+    case IR_MICROSECONDS:
+        *result = (uint32_t)(machine->host->now(machine) % NV_NANOSECONDS / 1000);
+        return true;
+    case IR_CHARGE:
+        if (a > machine->budget)
+            return nv_interp_drop(machine, insn->reason);
+        machine->budget -= a;
+        return true;
+    case IR_SEND_COPY:
+        return send_copy(machine, insn);
+    case IR_CREATE:
+        return create_packet(machine, insn, a);
+    case IR_DELETE:
+        delete_packet(machine, insn->reason);
+        return true;
+    case IR_EXIT:
+        machine->exited = true;
+        machine->exit_status = (uint8_t)insn->immediate;
+        return nv_interp_drop(machine, insn->reason);
+    default:
+        __builtin_trap();
+    }
+}

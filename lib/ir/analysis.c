@@ -1,0 +1,81 @@
+#include "ir/analysis.h"
+
+#include "base/packet.h"
+
+#include <stdlib.h>
+
+static uint32_t info_reach(const struct ir_program *program, const struct ir_insn *insn) {
+    if (insn->memory != IR_INFO && insn->source != IR_INFO)
+        return 0;
+    if (insn->op == IR_COPY || !ir_is_constant(program, insn->a))
+        return NV_INFO_SIZE;
+    uint32_t address = ir_constant_value(program, insn->a) + insn->immediate;
+    return address <= (uint32_t)NV_INFO_SIZE - insn->width ? address + insn->width : 0;
+}
+
+struct ir_needs ir_find_needs(const struct ir_program *program) {
+    struct ir_needs needs = {0};
+    bool loops = false;
+    nv_each (insn, &program->code) {
+        needs.info_size = NV_MAX(needs.info_size, info_reach(program, insn));
+        needs.max_copies += insn->op == IR_SEND_COPY;
+        needs.reads_packet |= insn->memory == IR_PACKET || insn->source == IR_PACKET;
+        needs.replaces_packet |= insn->op == IR_CREATE || insn->op == IR_DELETE;
+        needs.uses_shared |= insn->memory == IR_SHARED || insn->source == IR_SHARED;
+        needs.exits |= insn->op == IR_EXIT;
+        loops |= insn->op == IR_CHARGE;
+    }
+    if (needs.max_copies > IR_MAX_COPIES || (needs.max_copies && loops))
+        needs.max_copies = IR_MAX_COPIES;
+    return needs;
+}
+
+bool *ir_find_jump_targets(const struct ir_program *program) {
+    bool *is_target = calloc(program->code.count + 1, sizeof *is_target);
+    if (!is_target)
+        return NULL;
+    nv_each (insn, &program->code)
+        if (ir_ops[insn->op].traits & IR_JUMPS)
+            is_target[insn->target] = true;
+    nv_each (option, &program->cases)
+        is_target[option->target] = true;
+    return is_target;
+}
+
+/* The bit of `reg` if it falls in word number `word`. */
+static uint64_t bit_in_word(const struct ir_program *program, ir_register reg, uint32_t word) {
+    return !ir_is_constant(program, reg) && reg / 64 == word ? 1ULL << reg % 64 : 0;
+}
+
+static bool update_liveness(const struct ir_program *program, struct ir_liveness *liveness,
+                            uint32_t pc) {
+    const struct ir_insn *insn = &program->code.items[pc];
+    uint32_t successors = ir_successor_count(program, pc);
+    bool changed = false;
+    for (uint32_t word = 0; word < liveness->words; word++) {
+        uint64_t live = 0;
+        for (uint32_t i = 0; i < successors; i++)
+            live |= liveness->bits[(size_t)ir_successor(program, pc, i) * liveness->words + word];
+        if (ir_ops[insn->op].traits & IR_WRITES)
+            live &= ~bit_in_word(program, insn->dst, word);
+        live |= bit_in_word(program, insn->a, word) | bit_in_word(program, insn->b, word) |
+                bit_in_word(program, insn->c, word);
+        uint64_t *stored = &liveness->bits[(size_t)pc * liveness->words + word];
+        changed |= *stored != live;
+        *stored = live;
+    }
+    return changed;
+}
+
+bool ir_find_liveness(const struct ir_program *program, struct ir_liveness *liveness) {
+    liveness->words = (program->shape.variable_count + 63) / 64;
+    liveness->bits = calloc((size_t)program->code.count * liveness->words, sizeof(uint64_t));
+    if (!liveness->bits)
+        return false;
+    for (bool changed = true; changed;) {
+        changed = false;
+        for (uint32_t pc = program->code.count; pc-- > 0;)
+            changed |= update_liveness(program, liveness, pc);
+    }
+    return true;
+}

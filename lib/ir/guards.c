@@ -1,0 +1,89 @@
+#include "ir/guards.h"
+
+#include "ir/analysis.h"
+
+#include <stdlib.h>
+
+enum {
+    /* ARP, or an empty UDP datagram. Checks up to here nearly always pass, so they are hoisted. */
+    SHORTEST_COMMON_FRAME = 42,
+    LONGEST_SHORT_COPY = 64,
+    /* How far ahead a guard looks for accesses to cover; it bounds the planning time. */
+    MERGE_WINDOW = 256,
+};
+
+bool ir_is_short_copy(const struct ir_program *program, const struct ir_insn *insn) {
+    return insn->op == IR_COPY && ir_is_constant(program, insn->c) &&
+           ir_constant_value(program, insn->c) - 1 < LONGEST_SHORT_COPY;
+}
+
+static struct ir_guard reach(const struct ir_program *program, ir_register base, uint32_t offset,
+                             uint32_t size) {
+    if (ir_is_constant(program, base))
+        return (struct ir_guard){IR_ZERO,
+                                 (uint64_t)(ir_constant_value(program, base) + offset) + size};
+    return (struct ir_guard){base, (uint64_t)offset + size};
+}
+
+/* The guard that one instruction would need by itself. */
+static struct ir_guard guard_needed(const struct ir_program *program, const struct ir_insn *insn) {
+    if ((insn->op == IR_LOAD || insn->op == IR_STORE) && insn->memory == IR_PACKET)
+        return reach(program, insn->a, insn->immediate, insn->width);
+    if (ir_is_short_copy(program, insn) && (insn->source == IR_PACKET || insn->memory == IR_PACKET))
+        return reach(program, insn->source == IR_PACKET ? insn->a : insn->b, 0,
+                     ir_constant_value(program, insn->c));
+    return (struct ir_guard){0};
+}
+
+/* Whether a guard on `base` still holds at the instruction after this one. */
+static bool keeps_guard(const struct ir_insn *insn, ir_register base) {
+    unsigned traits = ir_ops[insn->op].traits;
+    return insn->op != IR_CREATE && insn->op != IR_DELETE && !(traits & IR_ENDS) &&
+           !((traits & IR_WRITES) && insn->dst == base);
+}
+
+/* Widens the guard at `first` over the straight code that follows, and drops those it covers. */
+static void merge_following(const struct ir_program *program, const bool *is_target,
+                            struct ir_guard *guards, uint32_t first) {
+    struct ir_guard *guard = &guards[first];
+    bool straight = true;
+    for (uint32_t pc = first + 1; pc < first + MERGE_WINDOW; pc++) {
+        if (!keeps_guard(&program->code.items[pc - 1], guard->base) || is_target[pc])
+            return;
+        straight &= ir_successor_count(program, pc - 1) == 1;
+        if (!guards[pc].end || guards[pc].base != guard->base)
+            continue;
+        if (straight)
+            guard->end = NV_MAX(guard->end, guards[pc].end);
+        if (guards[pc].end <= guard->end)
+            guards[pc].end = 0;
+    }
+}
+
+static void hoist_to_entry(const struct ir_handler *handler, struct ir_guard_plan *plan) {
+    for (uint32_t pc = handler->first; pc < handler->end; pc++) {
+        struct ir_guard *guard = &plan->before[pc];
+        if (guard->base == IR_ZERO && guard->end <= SHORTEST_COMMON_FRAME) {
+            plan->entry.end = NV_MAX(plan->entry.end, guard->end);
+            guard->end = 0;
+        }
+    }
+}
+
+bool ir_plan_guards(const struct ir_program *program, const struct ir_handler *handler,
+                    struct ir_guard_plan *plan) {
+    *plan = (struct ir_guard_plan){.before = calloc(program->code.count, sizeof *plan->before)};
+    bool *is_target = ir_find_jump_targets(program);
+    bool planned = plan->before && is_target;
+    if (planned) {
+        for (uint32_t pc = handler->first; pc < handler->end; pc++)
+            plan->before[pc] = guard_needed(program, &program->code.items[pc]);
+        if (!ir_find_needs(program).replaces_packet)
+            hoist_to_entry(handler, plan);
+        for (uint32_t pc = handler->first; pc < handler->end; pc++)
+            if (plan->before[pc].end)
+                merge_following(program, is_target, plan->before, pc);
+    }
+    free(is_target);
+    return planned;
+}

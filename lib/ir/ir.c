@@ -1,0 +1,66 @@
+#include "ir/ir.h"
+
+#include "base/packet.h"
+
+#include <stdlib.h>
+
+#define DESCRIBE(name, operands, traits, reasons) {#name, operands, traits, reasons},
+const struct ir_op_info ir_ops[IR_OP_COUNT] = {IR_OPERATIONS(DESCRIBE)};
+
+const char *const ir_memory_names[IR_MEMORY_COUNT] = {"",     "packet", "info",
+                                                      "data", "shared", "rodata"};
+const char *const ir_handler_names[IR_HANDLER_COUNT] = {"init", "push", "pull"};
+
+void ir_program_free(struct ir_program *program) {
+    free(program->code.items);
+    free(program->constants.items);
+    free(program->cases.items);
+    free(program->ports.items);
+    free(program->reasons.items);
+    free(program->rodata.items);
+    free(program->source_name.items);
+    *program = (struct ir_program){0};
+}
+
+bool ir_out_of_memory(const struct ir_program *program) {
+    return program->code.failed || program->constants.failed || program->cases.failed ||
+           program->ports.failed || program->reasons.failed || program->rodata.failed ||
+           program->source_name.failed;
+}
+
+ir_register ir_constant(struct ir_program *program, uint32_t value) {
+    if (!value || !nv_push(&program->constants, value))
+        return IR_ZERO;
+    return program->shape.variable_count + program->constants.count - 1;
+}
+
+uint32_t ir_memory_size(const struct ir_program *program, enum ir_memory memory) {
+    switch (memory) {
+    case IR_INFO:
+        return NV_INFO_SIZE;
+    case IR_DATA:
+        return program->shape.data_size;
+    case IR_SHARED:
+        return program->shape.shared_size;
+    case IR_RODATA:
+        return program->rodata.count;
+    default:
+        return 0;
+    }
+}
+
+static uint32_t jump_count(const struct ir_insn *insn) {
+    return insn->op == IR_SWITCH ? insn->immediate : (ir_ops[insn->op].traits & IR_JUMPS) != 0;
+}
+
+uint32_t ir_successor_count(const struct ir_program *program, uint32_t pc) {
+    const struct ir_insn *insn = &program->code.items[pc];
+    return jump_count(insn) + !(ir_ops[insn->op].traits & IR_ENDS);
+}
+
+uint32_t ir_successor(const struct ir_program *program, uint32_t pc, uint32_t index) {
+    const struct ir_insn *insn = &program->code.items[pc];
+    if (index >= jump_count(insn))
+        return pc + 1;
+    return insn->op == IR_SWITCH ? program->cases.items[insn->target + index].target : insn->target;
+}

@@ -1,0 +1,242 @@
+/*
+ * The intermediate representation that every language lowers to and every engine runs.
+ *
+ * A program is a list of three-address instructions over one file of 32-bit registers: variables
+ * first, then constants. Every operation is defined for all operands. interp/ is the reference.
+ */
+#pragma once
+
+#include "base/macros.h"
+#include "base/vector.h"
+
+enum {
+    IR_MAX_PORTS = 256,
+    IR_MAX_COPIES = 255, /* that one run of a handler may send */
+    IR_MAX_MEMORY = 1 << 30,
+    IR_DEFAULT_BUDGET = 1 << 20,
+    IR_INIT_BUDGET = 1 << 28,
+};
+
+typedef uint32_t ir_register;
+
+/* Variables that every program has. Operands that an instruction does not use name IR_ZERO. */
+enum {
+    IR_ZERO,
+    IR_CALLING_PORT,
+    IR_FIRST_VARIABLE,
+};
+
+enum ir_trait {
+    IR_WRITES = 1 << 0,       /* sets `dst` */
+    IR_JUMPS = 1 << 1,        /* may go to `target` */
+    IR_ENDS = 1 << 2,         /* never goes on to the next instruction */
+    IR_NEEDS_PACKET = 1 << 3, /* has no meaning in the init handler */
+};
+
+/*
+ * name, operands read (a, b, c), traits, and how many counters from `reason` on it may raise.
+ * An address is `a + immediate` modulo 2^32.
+ */
+#define IR_OPERATIONS(X)                                                                           \
+    X(MOVE, 1, IR_WRITES, 0)                                                                       \
+    X(ADD, 2, IR_WRITES, 0)                                                                        \
+    X(SUB, 2, IR_WRITES, 0)                                                                        \
+    X(MUL, 2, IR_WRITES, 0)                                                                        \
+    X(DIV, 2, IR_WRITES, 1) /* unsigned; a zero divisor faults */                                  \
+    X(MOD, 2, IR_WRITES, 1)                                                                        \
+    X(AND, 2, IR_WRITES, 0)                                                                        \
+    X(OR, 2, IR_WRITES, 0)                                                                         \
+    X(XOR, 2, IR_WRITES, 0)                                                                        \
+    X(SHL, 2, IR_WRITES, 0) /* a count over 31 shifts every bit out */                             \
+    X(SHR, 2, IR_WRITES, 0)                                                                        \
+    X(SAR, 2, IR_WRITES, 0)                                                                        \
+    X(ROL, 2, IR_WRITES, 0) /* the count is taken modulo 32 */                                     \
+    X(CLZ, 1, IR_WRITES, 0)                                                                        \
+    X(BSWAP, 1, IR_WRITES, 0)                                                                      \
+    X(TEST, 2, IR_WRITES, 0)   /* 1 if `a condition b`, else 0 */                                  \
+    X(SELECT, 3, IR_WRITES, 0) /* a ? b : c */                                                     \
+    X(LOAD, 1, IR_WRITES, 1)   /* `width` bytes of `memory`, zero-extended */                      \
+    X(STORE, 2, 0, 1)          /* the low `width` bytes of b */                                    \
+    X(COPY, 3, 0, 2)           /* c bytes at a in `source` to b in `memory` */                     \
+    X(CLEAR_INFO, 0, IR_NEEDS_PACKET, 0)                                                           \
+    X(LENGTH, 0, IR_WRITES | IR_NEEDS_PACKET, 0)                                                   \
+    X(WIRE_LENGTH, 0, IR_WRITES | IR_NEEDS_PACKET, 0)                                              \
+    X(COMPARE, 3, IR_WRITES | IR_NEEDS_PACKET, 1) /* c packet bytes at a and at b: -1, 0, 1 */     \
+    X(SCAN, 2, IR_WRITES | IR_NEEDS_PACKET, 1)    /* for `width` bytes of b, from a on */          \
+    X(SUM, 2, IR_WRITES | IR_NEEDS_PACKET, 1)     /* ones' complement, of b bytes at a */          \
+    X(CRC, 2, IR_WRITES | IR_NEEDS_PACKET, 1)     /* of b bytes at a */                            \
+    X(CRC_WORD, 2, IR_WRITES, 0)                  /* continues a over b, high byte first */        \
+    X(RANDOM, 0, IR_WRITES, 0)                                                                     \
+    X(SECONDS, 0, IR_WRITES, 0)                                                                    \
+    X(MICROSECONDS, 0, IR_WRITES, 0)                                                               \
+    X(CHARGE, 1, 0, 1) /* takes a from the budget; every backward jump lands on one */             \
+    X(JUMP, 0, IR_JUMPS | IR_ENDS, 0)                                                              \
+    X(BRANCH, 2, IR_JUMPS, 0)                                                                      \
+    X(SWITCH, 1, 0, 0) /* `immediate` cases from number `target` on; else the next instruction */  \
+    X(SEND, 0, IR_ENDS | IR_NEEDS_PACKET, 1) /* to port `immediate` */                             \
+    X(SEND_COPY, 0, IR_NEEDS_PACKET, 3)                                                            \
+    X(DROP, 0, IR_ENDS, 1)                                                                         \
+    X(CREATE, 1, IR_NEEDS_PACKET, 3) /* a packet of a zero bytes replaces the current one */       \
+    X(DELETE, 0, IR_NEEDS_PACKET, 1)                                                               \
+    X(EXIT, 0, IR_ENDS, 1) /* asks the host to stop with status `immediate` */
+
+#define IR_ENUMERATOR(name, operands, traits, reasons) IR_##name,
+enum ir_op {
+    IR_OPERATIONS(IR_ENUMERATOR) IR_OP_COUNT
+};
+
+struct ir_op_info {
+    const char *name;
+    uint8_t operands, traits, reasons;
+};
+
+extern const struct ir_op_info ir_ops[IR_OP_COUNT];
+
+/* The order of the counters of instructions that have several. */
+enum {
+    IR_COPY_SOURCE_BOUNDS = 0,
+    IR_COPY_TARGET_BOUNDS,
+
+    IR_SEND_NO_PACKET = 0,
+    IR_SEND_TOO_MANY_COPIES,
+    IR_SEND_NO_BUFFER,
+
+    IR_CREATE_REPLACED = 0,
+    IR_CREATE_TOO_LONG,
+    IR_CREATE_NO_BUFFER,
+};
+
+enum ir_condition {
+    IR_EQ,
+    IR_NE,
+    IR_LT,
+    IR_LE,
+    IR_GT,
+    IR_GE,
+    IR_LT_SIGNED,
+    IR_LE_SIGNED,
+    IR_GT_SIGNED,
+    IR_GE_SIGNED,
+    IR_CONDITION_COUNT,
+};
+
+/* The packet is big-endian, the others are in host order. */
+enum ir_memory {
+    IR_NO_MEMORY,
+    IR_PACKET,
+    IR_INFO,
+    IR_DATA,
+    IR_SHARED,
+    IR_RODATA, /* the program's own constant bytes */
+    IR_MEMORY_COUNT,
+};
+
+extern const char *const ir_memory_names[IR_MEMORY_COUNT];
+
+/* Has no padding, so that equal programs are equal bytes. */
+struct ir_insn {
+    uint16_t op;
+    uint16_t condition;
+    uint8_t memory, source;
+    uint16_t width;
+    ir_register dst, a, b, c;
+    uint32_t immediate;
+    uint32_t target;
+    uint32_t reason;
+    uint32_t line;
+};
+
+/* The cases of one switch are sorted by key, with no key twice. */
+struct ir_case {
+    uint32_t key, target;
+};
+
+/* A named counter of dropped packets. */
+struct ir_reason {
+    char name[NV_NAME_SIZE];
+    uint32_t line;
+    bool is_fault;
+};
+
+enum ir_port_kind {
+    IR_PUSH_INPUT,
+    IR_PUSH_OUTPUT,
+    IR_PULL_INPUT,
+    IR_PULL_OUTPUT,
+    IR_PORT_KIND_COUNT,
+};
+
+struct ir_port {
+    char name[NV_NAME_SIZE];
+    uint32_t kind;
+    uint32_t lane; /* outputs that lead to one place share a lane, which keeps their order */
+};
+
+enum {
+    IR_DROP_LANE
+};
+
+enum ir_handler_kind {
+    IR_ON_INIT,
+    IR_ON_PUSH,
+    IR_ON_PULL,
+    IR_HANDLER_COUNT,
+};
+
+extern const char *const ir_handler_names[IR_HANDLER_COUNT];
+
+/* The instructions from `first` up to `end`. */
+struct ir_handler {
+    uint32_t first, end;
+};
+
+/* The sizes and settings that compiled code has built in. A pipeline may set them first. */
+struct ir_shape {
+    uint32_t variable_count;
+    uint32_t lane_count; /* with the drop lane */
+    uint32_t data_size, shared_size;
+    uint32_t budget;
+    uint32_t packets_may_be_cut; /* whether a wire length can differ from the length */
+    struct ir_handler handlers[IR_HANDLER_COUNT];
+};
+
+struct ir_program {
+    struct ir_shape shape;
+    NV_VECTOR(struct ir_insn) code;
+    NV_VECTOR(uint32_t) constants;
+    NV_VECTOR(struct ir_case) cases;
+    NV_VECTOR(struct ir_port) ports;
+    NV_VECTOR(struct ir_reason) reasons;
+    nv_buffer rodata;
+    nv_buffer source_name;
+};
+
+void ir_program_free(struct ir_program *program);
+
+/* Whether some part could not grow while the program was built. */
+bool ir_out_of_memory(const struct ir_program *program);
+
+ir_register ir_constant(struct ir_program *program, uint32_t value);
+
+static inline bool ir_is_constant(const struct ir_program *program, ir_register reg) {
+    return reg == IR_ZERO || reg >= program->shape.variable_count;
+}
+
+static inline uint32_t ir_constant_value(const struct ir_program *program, ir_register reg) {
+    return reg == IR_ZERO ? 0 : program->constants.items[reg - program->shape.variable_count];
+}
+
+/* The size of any memory but the packet. */
+uint32_t ir_memory_size(const struct ir_program *program, enum ir_memory memory);
+
+/* How many instructions may come right after the one at `pc`, and which. */
+uint32_t ir_successor_count(const struct ir_program *program, uint32_t pc);
+uint32_t ir_successor(const struct ir_program *program, uint32_t pc, uint32_t index);
+
+/* Checks all that the engines rely on, so that a front end's mistake cannot reach them. */
+bool ir_verify(const struct ir_program *program, struct nv_error *error);
+
+/* Warns of each access at a constant address that lies outside its memory. */
+void ir_warn_of_certain_faults(const struct ir_program *program);
+
+void ir_print(const struct ir_program *program, nv_buffer *text);

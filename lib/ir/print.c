@@ -1,0 +1,87 @@
+#include "ir/ir.h"
+
+#include <ctype.h>
+
+static void print_register(const struct ir_program *program, ir_register reg, nv_buffer *text) {
+    if (reg == IR_CALLING_PORT)
+        nv_buffer_printf(text, " port");
+    else if (!ir_is_constant(program, reg))
+        nv_buffer_printf(text, " r%u", reg);
+    else if (ir_constant_value(program, reg) < 256)
+        nv_buffer_printf(text, " %u", ir_constant_value(program, reg));
+    else
+        nv_buffer_printf(text, " 0x%x", ir_constant_value(program, reg));
+}
+
+static void print_mnemonic(const struct ir_insn *insn, nv_buffer *text) {
+    static const char *const conditions[IR_CONDITION_COUNT] = {"eq", "ne",  "lt",  "le",  "gt",
+                                                               "ge", "lts", "les", "gts", "ges"};
+    nv_buffer_printf(text, " ");
+    for (const char *letter = ir_ops[insn->op].name; *letter; letter++)
+        nv_buffer_printf(text, "%c", tolower((unsigned char)*letter));
+    if (insn->op == IR_TEST || insn->op == IR_BRANCH)
+        nv_buffer_printf(text, ".%s", conditions[insn->condition]);
+    if (insn->source)
+        nv_buffer_printf(text, ".%s", ir_memory_names[insn->source]);
+    if (insn->memory)
+        nv_buffer_printf(text, ".%s", ir_memory_names[insn->memory]);
+    if (insn->width)
+        nv_buffer_printf(text, ".%u", 8U * insn->width);
+}
+
+static void print_details(const struct ir_program *program, const struct ir_insn *insn,
+                          nv_buffer *text) {
+    switch (insn->op) {
+    case IR_JUMP:
+    case IR_BRANCH:
+        nv_buffer_printf(text, " -> %u", insn->target);
+        break;
+    case IR_SWITCH:
+        for (uint32_t i = 0; i < insn->immediate; i++) {
+            const struct ir_case *option = &program->cases.items[insn->target + i];
+            nv_buffer_printf(text, ", 0x%x -> %u", option->key, option->target);
+        }
+        break;
+    case IR_SEND:
+    case IR_SEND_COPY:
+        nv_buffer_printf(text, " %s", program->ports.items[insn->immediate].name);
+        break;
+    case IR_DROP:
+        nv_buffer_printf(text, " %s", program->reasons.items[insn->reason].name);
+        break;
+    case IR_EXIT:
+        nv_buffer_printf(text, " %u", insn->immediate);
+        break;
+    default:
+        break;
+    }
+}
+
+static void print_insn(const struct ir_program *program, uint32_t pc, nv_buffer *text) {
+    const struct ir_insn *insn = &program->code.items[pc];
+    const ir_register operands[] = {insn->a, insn->b, insn->c};
+    int start = (int)text->count;
+    nv_buffer_printf(text, "%5u:", pc);
+    if (ir_ops[insn->op].traits & IR_WRITES)
+        nv_buffer_printf(text, " r%u =", insn->dst);
+    print_mnemonic(insn, text);
+    for (unsigned i = 0; i < ir_ops[insn->op].operands && i < NV_COUNT(operands); i++) {
+        print_register(program, operands[i], text);
+        if (i == 0 && (insn->op == IR_LOAD || insn->op == IR_STORE) && insn->immediate)
+            nv_buffer_printf(text, "+%u", insn->immediate);
+    }
+    print_details(program, insn, text);
+    nv_buffer_printf(text, "%*s; line %u\n", NV_MAX(1, 52 - ((int)text->count - start)), "",
+                     insn->line);
+}
+
+void ir_print(const struct ir_program *program, nv_buffer *text) {
+    nv_buffer_printf(text, "memory: data %u, shared %u, rodata %u\n", program->shape.data_size,
+                     program->shape.shared_size, program->rodata.count);
+    for (int kind = 0; kind < IR_HANDLER_COUNT; kind++) {
+        const struct ir_handler *handler = &program->shape.handlers[kind];
+        nv_buffer_printf(text, "\n%s:\n", ir_handler_names[kind]);
+        for (uint32_t pc = handler->first; pc < handler->end; pc++)
+            print_insn(program, pc, text);
+    }
+}
