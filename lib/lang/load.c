@@ -1,0 +1,46 @@
+#include "lang/load.h"
+
+#include "base/file.h"
+
+struct language {
+    const char *extension;
+    bool is_text;
+    bool (*parse)(const char *bytes, size_t size, struct netil_module *module,
+                  struct nv_error *error);
+};
+
+static const struct language languages[] = {
+    {".netil", true, netil_assemble},
+    {".asm", true, netil_assemble},
+    {".nvm", false, netil_read_bytecode},
+};
+
+static bool unknown_language(const char *path, struct nv_error *error) {
+    nv_error_set(error, "%s: the extension names no language that this version reads", path);
+    for (size_t i = 0; i < NV_COUNT(languages); i++)
+        nv_error_append(error, "%s%s", i ? ", " : "; it reads ", languages[i].extension);
+    return false;
+}
+
+bool nv_load_module(const char *path, struct netil_module *module, struct nv_error *error) {
+    netil_module_init(module, path);
+    for (size_t i = 0; i < NV_COUNT(languages); i++) {
+        const struct language *language = &languages[i];
+        if (!nv_path_has_extension(path, language->extension))
+            continue;
+        nv_buffer contents = {0};
+        bool loaded = (language->is_text ? nv_file_read_text : nv_file_read)(
+                          path, NV_MAX_SOURCE_BYTES, &contents, error) &&
+                      language->parse(contents.items, contents.count, module, error);
+        nv_buffer_free(&contents);
+        return loaded;
+    }
+    return unknown_language(path, error);
+}
+
+bool nv_load_program(const char *path, struct ir_program *program, struct nv_error *error) {
+    struct netil_module module;
+    bool loaded = nv_load_module(path, &module, error) && netil_lower(&module, program, error);
+    netil_module_free(&module);
+    return loaded;
+}

@@ -1,0 +1,181 @@
+/* The .nvm file. docs/bytecode.md gives the format. */
+#include "base/checksum.h"
+#include "base/packet.h"
+#include "base/wire.h"
+#include "lang/netil/module.h"
+
+#include <string.h>
+
+static const char magic[8] = {'\x89', 'N', 'V', 'M', '\r', '\n', '\x1a', '\n'};
+
+enum {
+    VERSION = 1,
+    HEADER_SIZE = sizeof magic + 3 * sizeof(uint32_t),
+    MAX_MNEMONICS = 1024,
+};
+
+/* The mnemonics that one file uses; its instructions refer to them by position. */
+struct vocabulary {
+    const struct netil_opcode *opcodes[MAX_MNEMONICS];
+    uint32_t count;
+};
+
+static uint32_t position_in(struct vocabulary *vocabulary, const struct netil_opcode *opcode) {
+    for (uint32_t i = 0; i < vocabulary->count; i++)
+        if (vocabulary->opcodes[i] == opcode)
+            return i;
+    vocabulary->opcodes[vocabulary->count] = opcode;
+    return vocabulary->count++;
+}
+
+static void put_handler(const struct netil_handler *handler, struct vocabulary *vocabulary,
+                        nv_buffer *out) {
+    nv_wire_put_u32(out, handler->locals);
+    nv_wire_put_u32(out, handler->max_stack);
+    nv_wire_put_u32(out, handler->cases.count);
+    nv_each (option, &handler->cases) {
+        nv_wire_put_u32(out, option->key);
+        nv_wire_put_u32(out, option->target);
+    }
+    nv_wire_put_u32(out, handler->code.count);
+    nv_each (insn, &handler->code) {
+        nv_wire_put_u32(out, position_in(vocabulary, insn->opcode));
+        for (size_t i = 0; i < NV_COUNT(insn->operands); i++)
+            nv_wire_put_u32(out, insn->operands[i]);
+        nv_wire_put_u32(out, insn->line);
+        nv_wire_put_u32(out, insn->column);
+    }
+}
+
+static void put_body(const struct netil_module *module, nv_buffer *out) {
+    nv_wire_put_string(out, module->name.text);
+    nv_wire_put_string(out, module->fault_reason.text);
+    nv_wire_put_u32(out, module->data_size);
+    nv_wire_put_u32(out, module->info_size);
+    nv_wire_put_bytes(out, module->rodata.items, module->rodata.count);
+    nv_wire_put_u32(out, module->ports.count);
+    nv_each (port, &module->ports) {
+        nv_wire_put_string(out, port->name);
+        nv_wire_put_u32(out, port->kind);
+    }
+    nv_wire_put_u32(out, module->reasons.count);
+    nv_each (reason, &module->reasons)
+        nv_wire_put_string(out, reason->text);
+
+    struct vocabulary vocabulary = {0};
+    for (int kind = 0; kind < IR_HANDLER_COUNT; kind++)
+        nv_each (insn, &module->handlers[kind].code)
+            position_in(&vocabulary, insn->opcode);
+    nv_wire_put_u32(out, vocabulary.count);
+    for (uint32_t i = 0; i < vocabulary.count; i++)
+        nv_wire_put_string(out, vocabulary.opcodes[i]->mnemonic);
+    nv_wire_put_u32(out, IR_HANDLER_COUNT);
+    for (int kind = 0; kind < IR_HANDLER_COUNT; kind++)
+        put_handler(&module->handlers[kind], &vocabulary, out);
+}
+
+void netil_write_bytecode(const struct netil_module *module, nv_buffer *bytes) {
+    nv_buffer body = {0};
+    put_body(module, &body);
+    nv_buffer_append(bytes, magic, sizeof magic);
+    nv_wire_put_u32(bytes, VERSION);
+    nv_wire_put_u32(bytes, nv_crc32(0, body.items, body.count));
+    nv_wire_put_bytes(bytes, body.items, body.count);
+    bytes->failed |= body.failed;
+    nv_buffer_free(&body);
+}
+
+/* Names are printed as source text, so they must be what source text allows. */
+static void get_name(struct nv_wire_reader *in, struct netil_name *name, bool optional) {
+    nv_wire_get_string(in, name->text, sizeof name->text);
+    in->failed |= !netil_is_name(name->text) && (*name->text || !optional);
+}
+
+static void get_declarations(struct nv_wire_reader *in, struct netil_module *module) {
+    get_name(in, &module->name, true);
+    get_name(in, &module->fault_reason, true);
+    module->data_size = nv_wire_get_at_most(in, IR_MAX_MEMORY);
+    module->info_size = nv_wire_get_at_most(in, NV_INFO_SIZE);
+    uint32_t size;
+    const char *rodata = nv_wire_get_bytes(in, &size);
+    nv_buffer_append(&module->rodata, rodata, size);
+    struct netil_name name;
+    for (uint32_t left = nv_wire_get_at_most(in, IR_MAX_PORTS); left; left--) {
+        get_name(in, &name, false);
+        nv_each (port, &module->ports)
+            in->failed |= strcmp(port->name, name.text) == 0;
+        netil_add_port(module, name.text, nv_wire_get_at_most(in, IR_PORT_KIND_COUNT - 1));
+    }
+    for (uint32_t left = nv_wire_get_at_most(in, NETIL_MAX_REASONS); left; left--) {
+        get_name(in, &name, false);
+        nv_push(&module->reasons, name);
+    }
+}
+
+static void get_handler(struct nv_wire_reader *in, const struct vocabulary *vocabulary,
+                        struct netil_handler *handler) {
+    handler->locals = nv_wire_get_at_most(in, NETIL_MAX_LOCALS);
+    handler->max_stack = nv_wire_get_u32(in);
+    in->failed |= handler->max_stack > NETIL_MAX_STACK && handler->max_stack != NETIL_UNSET;
+    for (uint32_t left = nv_wire_get_at_most(in, NETIL_MAX_CASES); left; left--) {
+        struct ir_case option = {.key = nv_wire_get_u32(in)};
+        option.target = nv_wire_get_u32(in);
+        nv_push(&handler->cases, option);
+    }
+    for (uint32_t left = nv_wire_get_at_most(in, NETIL_MAX_INSTRUCTIONS); left; left--) {
+        uint32_t position = nv_wire_get_u32(in);
+        in->failed |= position >= vocabulary->count;
+        if (in->failed)
+            return;
+        struct netil_insn insn = {.opcode = vocabulary->opcodes[position]};
+        for (size_t i = 0; i < NV_COUNT(insn.operands); i++)
+            insn.operands[i] = nv_wire_get_u32(in);
+        insn.line = nv_wire_get_u32(in);
+        insn.column = nv_wire_get_u32(in);
+        nv_push(&handler->code, insn);
+    }
+}
+
+static bool get_body(struct nv_wire_reader *in, struct netil_module *module,
+                     struct nv_error *error) {
+    get_declarations(in, module);
+    struct vocabulary vocabulary = {.count = nv_wire_get_at_most(in, MAX_MNEMONICS)};
+    for (uint32_t i = 0; i < vocabulary.count; i++) {
+        char mnemonic[NV_NAME_SIZE];
+        nv_wire_get_string(in, mnemonic, sizeof mnemonic);
+        vocabulary.opcodes[i] = netil_find_opcode(mnemonic);
+        if (!vocabulary.opcodes[i] && !in->failed)
+            return nv_fail(error, "the instruction '%s' needs a newer netvm", mnemonic);
+    }
+    uint32_t handlers = nv_wire_get_at_most(in, IR_HANDLER_COUNT);
+    for (uint32_t kind = 0; kind < handlers; kind++)
+        get_handler(in, &vocabulary, &module->handlers[kind]);
+    if (in->failed || in->offset != in->size)
+        return nv_fail(error, "the bytecode is damaged near byte %zu", in->offset);
+    return !netil_out_of_memory(module) || nv_fail_memory(error);
+}
+
+static bool get_file(struct nv_wire_reader *in, struct netil_module *module,
+                     struct nv_error *error) {
+    if (in->size < HEADER_SIZE || memcmp(in->bytes, magic, sizeof magic) != 0)
+        return nv_fail(error, "not netvm bytecode; `netvm compile --emit bytecode` makes it");
+    in->offset = sizeof magic;
+    uint32_t version = nv_wire_get_u32(in);
+    uint32_t crc = nv_wire_get_u32(in);
+    uint32_t size = nv_wire_get_u32(in);
+    if (version != VERSION)
+        return nv_fail(error, "the bytecode has version %u; this netvm reads version %d", version,
+                       VERSION);
+    if (size != in->size - HEADER_SIZE)
+        return nv_fail(error, "the bytecode is damaged: it has %zu bytes, not the %zu it announces",
+                       in->size, (size_t)size + HEADER_SIZE);
+    if (crc != nv_crc32(0, in->bytes + HEADER_SIZE, size))
+        return nv_fail(error, "the bytecode is damaged: its checksum is wrong");
+    return get_body(in, module, error);
+}
+
+bool netil_read_bytecode(const char *bytes, size_t size, struct netil_module *module,
+                         struct nv_error *error) {
+    struct nv_wire_reader in = {.bytes = bytes, .size = size};
+    return get_file(&in, module, error) || nv_fail_in(error, "%s", module->source_name.items);
+}

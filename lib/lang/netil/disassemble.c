@@ -1,0 +1,119 @@
+#include "lang/netil/module.h"
+
+#include <ctype.h>
+#include <stdlib.h>
+
+static void print_number(uint32_t value, nv_buffer *text) {
+    nv_buffer_printf(text, value < 1024 ? " %u" : " 0x%x", value);
+}
+
+static void print_declarations(const struct netil_module *module, nv_buffer *text) {
+    nv_buffer_printf(text, "segment .ports\n");
+    nv_each (port, &module->ports)
+        nv_buffer_printf(text, "    %s %s\n", netil_port_keywords[port->kind], port->name);
+    nv_buffer_printf(text, "ends\n\nsegment .metadata\n");
+    if (*module->name.text)
+        nv_buffer_printf(text, "    .netpe_name %s\n", module->name.text);
+    nv_buffer_printf(text, "    .datamem_size %u\n", module->data_size);
+    if (module->info_size)
+        nv_buffer_printf(text, "    .info_size %u\n", module->info_size);
+    if (*module->fault_reason.text)
+        nv_buffer_printf(text, "    .fault_reason %s\n", module->fault_reason.text);
+    nv_buffer_printf(text, "ends\n");
+}
+
+static void print_data(const nv_buffer *rodata, nv_buffer *text) {
+    const uint32_t per_item = rodata->count > 65536 ? 1024 : 16;
+    nv_buffer_printf(text, "\nsegment .data\n    .byte_order little_endian\n");
+    for (uint32_t offset = 0; offset < rodata->count; offset += per_item) {
+        nv_buffer_printf(text, "    data_%u db \"", offset);
+        for (uint32_t i = offset; i < NV_MIN(offset + per_item, rodata->count); i++) {
+            unsigned char byte = (unsigned char)rodata->items[i];
+            bool plain = byte < 0x80 && isprint(byte) && byte != '"' && byte != '\\';
+            nv_buffer_printf(text, plain ? "%c" : "\\x%02x", byte);
+        }
+        nv_buffer_printf(text, "\"\n");
+    }
+    nv_buffer_printf(text, "ends\n");
+}
+
+static void print_cases(const struct netil_handler *handler, const struct netil_insn *insn,
+                        const char *prefix, nv_buffer *text) {
+    nv_buffer_printf(text, " %u:", insn->operands[NETIL_CASE_COUNT]);
+    for (uint32_t i = 0; i < insn->operands[NETIL_CASE_COUNT]; i++) {
+        const struct ir_case *option = &handler->cases.items[insn->operands[NETIL_FIRST_CASE] + i];
+        nv_buffer_printf(text, "\n       ");
+        print_number(option->key, text);
+        nv_buffer_printf(text, ": %s_%u", prefix, option->target);
+    }
+    if (insn->operands[NETIL_DEFAULT] != NETIL_UNSET)
+        nv_buffer_printf(text, "\n        default: %s_%u", prefix, insn->operands[NETIL_DEFAULT]);
+}
+
+static void print_insn(const struct netil_module *module, enum ir_handler_kind kind,
+                       const struct netil_insn *insn, nv_buffer *text) {
+    uint32_t operand = insn->operands[0];
+    nv_buffer_printf(text, "    %s", insn->opcode->mnemonic);
+    switch (insn->opcode->operand) {
+    case NETIL_NO_OPERAND:
+        break;
+    case NETIL_NUMBER:
+    case NETIL_LOCAL:
+        print_number(operand, text);
+        break;
+    case NETIL_TWO_NUMBERS:
+        print_number(operand, text);
+        nv_buffer_printf(text, ",");
+        print_number(insn->operands[1], text);
+        break;
+    case NETIL_LABEL:
+        nv_buffer_printf(text, " %s_%u", ir_handler_names[kind], operand);
+        break;
+    case NETIL_PORT:
+        nv_buffer_printf(text, " %s", module->ports.items[operand].name);
+        break;
+    case NETIL_REASON:
+        nv_buffer_printf(text, " %s", module->reasons.items[operand].text);
+        break;
+    case NETIL_CASES:
+        print_cases(&module->handlers[kind], insn, ir_handler_names[kind], text);
+        break;
+    }
+    nv_buffer_printf(text, "\n");
+}
+
+static void print_handler(const struct netil_module *module, enum ir_handler_kind kind,
+                          nv_buffer *text) {
+    const struct netil_handler *handler = &module->handlers[kind];
+    bool *is_target = calloc(handler->code.count + 1, sizeof *is_target);
+    if (!is_target) {
+        text->failed = true;
+        return;
+    }
+    nv_each (insn, &handler->code)
+        for (uint32_t i = 0; i < netil_label_count(insn); i++)
+            is_target[*netil_label(handler, insn, i)] = true;
+
+    nv_buffer_printf(text, "\nsegment .%s\n", ir_handler_names[kind]);
+    if (handler->locals)
+        nv_buffer_printf(text, "    .locals %u\n", handler->locals);
+    if (handler->max_stack != NETIL_UNSET)
+        nv_buffer_printf(text, "    .maxstacksize %u\n", handler->max_stack);
+    for (uint32_t pc = 0; pc <= handler->code.count; pc++) {
+        if (is_target[pc])
+            nv_buffer_printf(text, "%s_%u:\n", ir_handler_names[kind], pc);
+        if (pc < handler->code.count)
+            print_insn(module, kind, &handler->code.items[pc], text);
+    }
+    nv_buffer_printf(text, "ends\n");
+    free(is_target);
+}
+
+void netil_disassemble(const struct netil_module *module, nv_buffer *text) {
+    print_declarations(module, text);
+    if (module->rodata.count)
+        print_data(&module->rodata, text);
+    for (int kind = 0; kind < IR_HANDLER_COUNT; kind++)
+        if (module->handlers[kind].code.count)
+            print_handler(module, kind, text);
+}
