@@ -1,0 +1,138 @@
+#include "jit/jit.h"
+
+#include "base/file.h"
+#include "ir/serialize.h"
+#include "jit/cache.h"
+
+#include <errno.h>
+#include <limits.h>
+#include <spawn.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+enum {
+    MAX_OUTPUT_BYTES = 256 << 20,
+    STANDARD_STREAMS = 3,
+};
+
+/* The compiler stands beside the program in a build folder, and under libexec once installed. */
+static bool find_compiler(char path[PATH_MAX], struct nv_error *error) {
+    static const char *const relative[] = {"netvm-jit", "../libexec/netvm/netvm-jit"};
+    char program[PATH_MAX] = "";
+    bool known = readlink("/proc/self/exe", program, sizeof program - 1) > 0;
+    for (size_t i = 0; known && i < NV_COUNT(relative); i++) {
+        char *candidate = nv_path_beside(program, relative[i]);
+        snprintf(path, PATH_MAX, "%s", candidate ? candidate : "");
+        free(candidate);
+        if (access(path, X_OK) == 0)
+            return true;
+    }
+    snprintf(path, PATH_MAX, "%s", NETVM_JIT_PATH);
+    return access(path, X_OK) == 0 ||
+           nv_fail(error,
+                   "the compiler is missing: put netvm-jit beside %s or at %s, or use --engine "
+                   "interp",
+                   program, path);
+}
+
+/* Returns 0 or an errno value. */
+static int run_and_wait(const char *path, const int *streams, int *status) {
+    posix_spawn_file_actions_t actions;
+    int cause = posix_spawn_file_actions_init(&actions);
+    if (cause)
+        return cause;
+    for (int fd = 0; fd < STANDARD_STREAMS && !cause; fd++)
+        cause = posix_spawn_file_actions_adddup2(&actions, streams[fd], fd);
+    pid_t child = 0;
+    char *arguments[] = {(char *)path, NULL};
+    if (!cause)
+        cause = posix_spawn(&child, path, &actions, NULL, arguments, environ);
+    posix_spawn_file_actions_destroy(&actions);
+    while (!cause && waitpid(child, status, 0) < 0)
+        cause = errno == EINTR ? 0 : errno;
+    return cause;
+}
+
+static int read_from_start(int fd, nv_buffer *contents) {
+    return lseek(fd, 0, SEEK_SET) < 0 ? errno : nv_read_all(fd, MAX_OUTPUT_BYTES, contents);
+}
+
+static bool report_failure(int status, int message_fd, struct nv_error *error) {
+    nv_buffer message = {0};
+    read_from_start(message_fd, &message);
+    const char *text = WIFSIGNALED(status) ? strsignal(WTERMSIG(status)) : "";
+    if (message.count)
+        text = message.items;
+    nv_error_set(error, "the compiler failed: %.*s; --engine interp runs without it",
+                 (int)strcspn(text, "\n"), text);
+    nv_buffer_free(&message);
+    return false;
+}
+
+static bool converse(const char *compiler, const int *streams, const nv_buffer *request,
+                     nv_buffer *output, struct nv_error *error) {
+    int status = 0;
+    int cause = nv_write_all(streams[STDIN_FILENO], request->items, request->count);
+    if (!cause && lseek(streams[STDIN_FILENO], 0, SEEK_SET) < 0)
+        cause = errno;
+    if (!cause)
+        cause = run_and_wait(compiler, streams, &status);
+    if (!cause && status)
+        return report_failure(status, streams[STDERR_FILENO], error);
+    if (!cause)
+        cause = read_from_start(streams[STDOUT_FILENO], output);
+    return !cause || nv_fail(error, "cannot run %s: %s", compiler, strerror(cause));
+}
+
+static bool run_compiler(const char *compiler, const nv_buffer *request, nv_buffer *output,
+                         struct nv_error *error) {
+    int streams[STANDARD_STREAMS];
+    int opened = 0;
+    while (opened < STANDARD_STREAMS &&
+           (streams[opened] = memfd_create("netvm-jit", MFD_CLOEXEC)) >= 0)
+        opened++;
+    bool done = opened == STANDARD_STREAMS
+                    ? converse(compiler, streams, request, output, error)
+                    : nv_fail(error, "cannot run %s: %s", compiler, strerror(errno));
+    while (opened--)
+        close(streams[opened]);
+    return done;
+}
+
+static bool prepare(const struct ir_program *program, enum nv_jit_output kind,
+                    char compiler[PATH_MAX], nv_buffer *request, struct nv_error *error) {
+    nv_wire_put_u32(request, kind);
+    ir_serialize(program, request);
+    return request->failed ? nv_fail_memory(error) : find_compiler(compiler, error);
+}
+
+bool nv_jit_compile(const struct ir_program *program, enum nv_jit_output kind, nv_buffer *output,
+                    struct nv_error *error) {
+    char compiler[PATH_MAX];
+    nv_buffer request = {0};
+    bool compiled = prepare(program, kind, compiler, &request, error) &&
+                    run_compiler(compiler, &request, output, error);
+    nv_buffer_free(&request);
+    return compiled;
+}
+
+bool nv_jit_load(const struct ir_program *program, struct nv_native_code *code,
+                 struct nv_error *error) {
+    char compiler[PATH_MAX];
+    nv_buffer request = {0};
+    nv_buffer object = {0};
+    bool loaded = prepare(program, NV_JIT_OBJECT, compiler, &request, error);
+    if (loaded && !nv_jit_cache_get(compiler, &request, &object)) {
+        loaded = run_compiler(compiler, &request, &object, error);
+        if (loaded)
+            nv_jit_cache_put(compiler, &request, &object);
+    }
+    loaded = loaded && nv_native_code_load(&object, code, error);
+    nv_buffer_free(&request);
+    nv_buffer_free(&object);
+    return loaded;
+}

@@ -1,0 +1,134 @@
+/* Code that touches packets, the other memories and the lanes. */
+#include "jit/llvm/codegen.h"
+
+#include <endian.h>
+
+static LLVMValueRef load_header_u16(struct nv_codegen *gen, LLVMValueRef address) {
+    LLVMTypeRef i16 = LLVMInt16TypeInContext(gen->context);
+    return nv_gen_widen(gen, nv_gen_load(gen, NV_REGION_HEADER, i16, address), gen->i64);
+}
+
+void nv_gen_take_packet(struct nv_codegen *gen, LLVMValueRef packet) {
+    nv_gen_set(gen, gen->packet, packet);
+    LLVMValueRef buffer =
+        nv_gen_load(gen, NV_REGION_HEADER, gen->pointer, NV_PACKET_FIELD(gen, buffer));
+    nv_gen_set(gen, gen->packet_data,
+               nv_gen_offset(gen, buffer, load_header_u16(gen, NV_PACKET_FIELD(gen, data_offset))));
+    nv_gen_set(gen, gen->segment_length,
+               load_header_u16(gen, NV_PACKET_FIELD(gen, segment_length)));
+}
+
+LLVMValueRef nv_gen_length(struct nv_codegen *gen, bool on_the_wire) {
+    LLVMValueRef length =
+        nv_gen_load(gen, NV_REGION_HEADER, gen->i32, NV_PACKET_FIELD(gen, length));
+    if (!on_the_wire || !gen->program->shape.packets_may_be_cut)
+        return length;
+    return LLVMBuildAdd(
+        gen->builder, length,
+        nv_gen_load(gen, NV_REGION_HEADER, gen->i32, NV_PACKET_FIELD(gen, meta.cut_bytes)), "");
+}
+
+/* In 64 bits, so it cannot wrap. A sum that the program means to wrap fails its check. */
+static LLVMValueRef position(struct nv_codegen *gen, ir_register base, uint64_t offset) {
+    return LLVMBuildNUWAdd(gen->builder, nv_gen_widen(gen, nv_gen_read(gen, base), gen->i64),
+                           nv_gen_u64(gen, offset), "");
+}
+
+void nv_gen_guard(struct nv_codegen *gen, struct ir_guard guard, uint32_t pc) {
+    if (guard.end)
+        nv_gen_bail_if(gen,
+                       LLVMBuildICmp(gen->builder, LLVMIntUGT, position(gen, guard.base, guard.end),
+                                     nv_gen_get(gen, gen->segment_length), ""),
+                       pc);
+}
+
+/* Checks the bounds, unless a guard has, and returns the address. */
+static LLVMValueRef locate(struct nv_codegen *gen, uint32_t pc, enum ir_memory memory,
+                           ir_register base, uint32_t offset, uint32_t size) {
+    if (ir_is_constant(gen->program, base)) {
+        offset += ir_constant_value(gen->program, base);
+        base = IR_ZERO;
+    }
+    if (memory == IR_PACKET)
+        return nv_gen_offset(gen, nv_gen_get(gen, gen->packet_data), position(gen, base, offset));
+    nv_gen_bail_if(gen,
+                   LLVMBuildICmp(gen->builder, LLVMIntUGT,
+                                 position(gen, base, (uint64_t)offset + size),
+                                 nv_gen_u64(gen, ir_memory_size(gen->program, memory)), ""),
+                   pc);
+    if (memory == IR_INFO)
+        nv_gen_bail_without_packet(gen, pc);
+    LLVMValueRef start = memory == IR_INFO ? NV_PACKET_FIELD(gen, info) : gen->memories[memory];
+    return nv_gen_offset(gen, start, position(gen, base, offset));
+}
+
+static LLVMValueRef in_memory_order(struct nv_codegen *gen, const struct ir_insn *insn,
+                                    LLVMValueRef value) {
+    bool swaps = insn->memory == IR_PACKET && insn->width > 1 && BYTE_ORDER == LITTLE_ENDIAN;
+    return swaps ? nv_gen_intrinsic(gen, "llvm.bswap", &value, 1) : value;
+}
+
+LLVMValueRef nv_gen_memory_load(struct nv_codegen *gen, uint32_t pc) {
+    const struct ir_insn *insn = &gen->program->code.items[pc];
+    LLVMValueRef address = locate(gen, pc, insn->memory, insn->a, insn->immediate, insn->width);
+    LLVMValueRef value = nv_gen_load(gen, insn->memory,
+                                     LLVMIntTypeInContext(gen->context, 8 * insn->width), address);
+    return nv_gen_widen(gen, in_memory_order(gen, insn, value), gen->i32);
+}
+
+void nv_gen_memory_store(struct nv_codegen *gen, uint32_t pc) {
+    const struct ir_insn *insn = &gen->program->code.items[pc];
+    LLVMValueRef address = locate(gen, pc, insn->memory, insn->a, insn->immediate, insn->width);
+    LLVMValueRef value =
+        LLVMBuildTruncOrBitCast(gen->builder, nv_gen_read(gen, insn->b),
+                                LLVMIntTypeInContext(gen->context, 8 * insn->width), "");
+    nv_gen_store(gen, insn->memory, in_memory_order(gen, insn, value), address);
+}
+
+void nv_gen_short_copy(struct nv_codegen *gen, uint32_t pc) {
+    const struct ir_insn *insn = &gen->program->code.items[pc];
+    uint32_t size = ir_constant_value(gen->program, insn->c);
+    LLVMValueRef from = locate(gen, pc, insn->source, insn->a, 0, size);
+    LLVMValueRef to = locate(gen, pc, insn->memory, insn->b, 0, size);
+    for (uint32_t done = 0, piece = 16; done < size; done += piece) {
+        while (piece > size - done)
+            piece /= 2;
+        LLVMTypeRef type = piece > 8 ? LLVMVectorType(gen->i8, piece)
+                                     : LLVMIntTypeInContext(gen->context, 8 * piece);
+        LLVMValueRef bytes = nv_gen_load(gen, insn->source, type, nv_gen_field(gen, from, done));
+        nv_gen_store(gen, insn->memory, bytes, nv_gen_field(gen, to, done));
+    }
+}
+
+#define LANE_FIELD(gen, lane, name)                                                                \
+    nv_gen_field(gen, (gen)->lanes,                                                                \
+                 (lane) * sizeof(struct nv_lane) + offsetof(struct nv_lane, name))
+
+void nv_gen_append(struct nv_codegen *gen, uint32_t lane) {
+    LLVMValueRef slot = gen->lane_counts[lane];
+    LLVMValueRef count =
+        slot ? nv_gen_get(gen, slot)
+             : nv_gen_load(gen, NV_REGION_MACHINE, gen->i64, LANE_FIELD(gen, lane, count));
+    nv_gen_store(
+        gen, NV_REGION_LANES, nv_gen_get(gen, gen->packet),
+        LLVMBuildGEP2(gen->builder, gen->pointer, LANE_FIELD(gen, lane, packets), &count, 1, ""));
+    count = LLVMBuildNUWAdd(gen->builder, count, nv_gen_u64(gen, 1), "");
+    if (slot)
+        nv_gen_set(gen, slot, count);
+    else
+        nv_gen_store(gen, NV_REGION_MACHINE, count, LANE_FIELD(gen, lane, count));
+}
+
+void nv_gen_save_lane_counts(struct nv_codegen *gen) {
+    for (uint32_t lane = 0; lane < gen->program->shape.lane_count; lane++)
+        if (gen->lane_counts[lane])
+            nv_gen_store(gen, NV_REGION_MACHINE, nv_gen_get(gen, gen->lane_counts[lane]),
+                         LANE_FIELD(gen, lane, count));
+}
+
+void nv_gen_fetch_lane_counts(struct nv_codegen *gen) {
+    for (uint32_t lane = 0; lane < gen->program->shape.lane_count; lane++)
+        if (gen->lane_counts[lane])
+            nv_gen_set(gen, gen->lane_counts[lane],
+                       nv_gen_load(gen, NV_REGION_MACHINE, gen->i64, LANE_FIELD(gen, lane, count)));
+}

@@ -1,0 +1,111 @@
+#include "jit/llvm/backend.h"
+
+#include "jit/llvm/codegen.h"
+
+#include <llvm-c/Analysis.h>
+#include <llvm-c/Target.h>
+#include <llvm-c/TargetMachine.h>
+#include <llvm-c/Transforms/PassBuilder.h>
+
+/* Parts of LLVM take quadratic time, so the longer a program is, the fewer of them it gets. */
+struct effort {
+    uint32_t most_instructions;
+    const char *passes;
+    LLVMCodeGenOptLevel level;
+};
+
+static const struct effort efforts[] = {
+    {2000, "default<O2>", LLVMCodeGenLevelDefault},
+    {8000, "function(sroa,early-cse,simplifycfg)", LLVMCodeGenLevelLess},
+    {UINT32_MAX, "function(verify)", LLVMCodeGenLevelNone},
+};
+
+static bool llvm_failed(char *message, struct nv_error *error) {
+    nv_error_set(error, "%s", message ? message : "LLVM gave no reason");
+    LLVMDisposeMessage(message);
+    return false;
+}
+
+static LLVMTargetMachineRef host_machine(LLVMCodeGenOptLevel level, struct nv_error *error) {
+    LLVMInitializeNativeTarget();
+    LLVMInitializeNativeAsmPrinter();
+    char *triple = LLVMGetDefaultTargetTriple();
+    char *cpu = LLVMGetHostCPUName();
+    char *features = LLVMGetHostCPUFeatures();
+    char *message = NULL;
+    LLVMTargetRef target;
+    LLVMTargetMachineRef machine = NULL;
+    if (LLVMGetTargetFromTriple(triple, &target, &message) == 0)
+        machine = LLVMCreateTargetMachine(target, triple, cpu, features, level, LLVMRelocPIC,
+                                          LLVMCodeModelSmall);
+    if (!machine)
+        llvm_failed(message, error);
+    LLVMDisposeMessage(triple);
+    LLVMDisposeMessage(cpu);
+    LLVMDisposeMessage(features);
+    return machine;
+}
+
+static bool generate(const struct ir_program *program, LLVMTargetMachineRef machine,
+                     LLVMModuleRef module, struct nv_error *error) {
+    char *triple = LLVMGetTargetMachineTriple(machine);
+    LLVMTargetDataRef layout = LLVMCreateTargetDataLayout(machine);
+    LLVMSetTarget(module, triple);
+    LLVMSetModuleDataLayout(module, layout);
+    LLVMDisposeMessage(triple);
+    LLVMDisposeTargetData(layout);
+    if (!nv_generate(program, module))
+        return nv_fail_memory(error);
+    char *message = NULL;
+    if (LLVMVerifyModule(module, LLVMReturnStatusAction, &message))
+        return llvm_failed(message, error);
+    LLVMDisposeMessage(message);
+    return true;
+}
+
+static bool optimise(LLVMModuleRef module, const char *passes, LLVMTargetMachineRef machine,
+                     struct nv_error *error) {
+    LLVMPassBuilderOptionsRef options = LLVMCreatePassBuilderOptions();
+    LLVMPassBuilderOptionsSetLoopUnrolling(options, false);
+    LLVMPassBuilderOptionsSetSLPVectorization(options, true);
+    LLVMErrorRef failure = LLVMRunPasses(module, passes, machine, options);
+    LLVMDisposePassBuilderOptions(options);
+    if (!failure)
+        return true;
+    char *message = LLVMGetErrorMessage(failure);
+    nv_error_set(error, "%s", message);
+    LLVMDisposeErrorMessage(message);
+    return false;
+}
+
+static bool emit(LLVMModuleRef module, LLVMTargetMachineRef machine, enum nv_jit_output kind,
+                 nv_buffer *output, struct nv_error *error) {
+    char *message = NULL;
+    LLVMMemoryBufferRef bytes;
+    if (LLVMTargetMachineEmitToMemoryBuffer(
+            machine, module, kind == NV_JIT_OBJECT ? LLVMObjectFile : LLVMAssemblyFile, &message,
+            &bytes))
+        return llvm_failed(message, error);
+    nv_buffer_append(output, LLVMGetBufferStart(bytes), LLVMGetBufferSize(bytes));
+    LLVMDisposeMemoryBuffer(bytes);
+    return !output->failed || nv_fail_memory(error);
+}
+
+bool nv_llvm_compile(const struct ir_program *program, enum nv_jit_output kind, nv_buffer *output,
+                     struct nv_error *error) {
+    const struct effort *effort = efforts;
+    while (program->code.count > effort->most_instructions)
+        effort++;
+    LLVMTargetMachineRef machine = host_machine(effort->level, error);
+    if (!machine)
+        return false;
+    LLVMContextRef context = LLVMContextCreate();
+    LLVMModuleRef module = LLVMModuleCreateWithNameInContext("netpe", context);
+    bool compiled = generate(program, machine, module, error) &&
+                    optimise(module, effort->passes, machine, error) &&
+                    emit(module, machine, kind, output, error);
+    LLVMDisposeModule(module);
+    LLVMContextDispose(context);
+    LLVMDisposeTargetMachine(machine);
+    return compiled;
+}

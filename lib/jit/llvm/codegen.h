@@ -1,0 +1,96 @@
+/*
+ * What the parts of the code generator share. Only the netvm-jit process runs it.
+ *
+ * The burst loop holds the common case. Whatever is rare goes to the interpreter: one instruction
+ * through machine->step, or, when a check fails, the rest of the packet through machine->resume.
+ */
+#pragma once
+
+#include "interp/machine.h"
+#include "ir/guards.h"
+
+#include <llvm-c/Core.h>
+
+/* Regions of memory that never overlap. The first ones are those of enum ir_memory. */
+enum nv_region {
+    NV_REGION_HEADER = IR_MEMORY_COUNT, /* of packets, and the array of them */
+    NV_REGION_MACHINE,
+    NV_REGION_LANES,
+    NV_REGION_COUNTERS,
+    NV_REGION_COUNT,
+};
+
+struct nv_codegen {
+    const struct ir_program *program;
+    struct ir_needs needs;
+    struct ir_liveness liveness;
+    struct ir_guard_plan guards;
+
+    LLVMContextRef context;
+    LLVMModuleRef module;
+    LLVMBuilderRef builder;
+    LLVMValueRef function;
+    LLVMTypeRef i8, i32, i64, pointer;
+    LLVMValueRef alias_tags[NV_REGION_COUNT];
+
+    /* The same for the whole burst. */
+    LLVMValueRef machine, registers, lanes, drops, no_packet;
+    LLVMValueRef memories[IR_MEMORY_COUNT];
+
+    /* Stack slots, which LLVM turns into registers. */
+    LLVMValueRef *variables;
+    LLVMValueRef lane_counts[IR_MAX_PORTS + 1]; /* NULL for a count that stays in its lane */
+    LLVMValueRef packet, packet_data, segment_length, budget, resume_pc;
+
+    LLVMBasicBlockRef *blocks; /* for each instruction that a jump lands on */
+    LLVMBasicBlockRef next_packet, resume;
+};
+
+/* Adds the program's burst function to the module. False if out of memory. */
+bool nv_generate(const struct ir_program *program, LLVMModuleRef module);
+
+/* builder.c */
+void nv_gen_init_types(struct nv_codegen *gen);
+LLVMValueRef nv_gen_u32(const struct nv_codegen *gen, uint32_t value);
+LLVMValueRef nv_gen_u64(const struct nv_codegen *gen, uint64_t value);
+LLVMValueRef nv_gen_widen(struct nv_codegen *gen, LLVMValueRef value, LLVMTypeRef type);
+LLVMBasicBlockRef nv_gen_block(struct nv_codegen *gen);
+LLVMValueRef nv_gen_offset(struct nv_codegen *gen, LLVMValueRef base, LLVMValueRef bytes);
+LLVMValueRef nv_gen_field(struct nv_codegen *gen, LLVMValueRef base, size_t offset);
+LLVMValueRef nv_gen_load(struct nv_codegen *gen, int region, LLVMTypeRef type,
+                         LLVMValueRef address);
+void nv_gen_store(struct nv_codegen *gen, int region, LLVMValueRef value, LLVMValueRef address);
+LLVMValueRef nv_gen_get(struct nv_codegen *gen, LLVMValueRef slot);
+void nv_gen_set(struct nv_codegen *gen, LLVMValueRef slot, LLVMValueRef value);
+LLVMValueRef nv_gen_read(struct nv_codegen *gen, ir_register reg);
+/* Calls an intrinsic that is overloaded on the type of its first argument. */
+LLVMValueRef nv_gen_intrinsic(struct nv_codegen *gen, const char *name, LLVMValueRef *arguments,
+                              unsigned count);
+/* Goes to `unlikely` if `condition` holds, and else on in a new block. */
+void nv_gen_divert(struct nv_codegen *gen, LLVMValueRef condition, LLVMBasicBlockRef unlikely);
+
+#define NV_MACHINE_FIELD(gen, name)                                                                \
+    nv_gen_field(gen, (gen)->machine, offsetof(struct nv_machine, name))
+#define NV_PACKET_FIELD(gen, name)                                                                 \
+    nv_gen_field(gen, nv_gen_get(gen, (gen)->packet), offsetof(struct nv_packet, name))
+
+/* fallback.c */
+void nv_gen_resume_block(struct nv_codegen *gen);
+/* If `condition` holds, the interpreter finishes the packet from `pc` on. */
+void nv_gen_bail_if(struct nv_codegen *gen, LLVMValueRef condition, uint32_t pc);
+void nv_gen_bail_without_packet(struct nv_codegen *gen, uint32_t pc);
+void nv_gen_step(struct nv_codegen *gen, uint32_t pc);
+
+/* access.c */
+void nv_gen_take_packet(struct nv_codegen *gen, LLVMValueRef packet);
+void nv_gen_guard(struct nv_codegen *gen, struct ir_guard guard, uint32_t pc);
+LLVMValueRef nv_gen_memory_load(struct nv_codegen *gen, uint32_t pc);
+void nv_gen_memory_store(struct nv_codegen *gen, uint32_t pc);
+void nv_gen_short_copy(struct nv_codegen *gen, uint32_t pc);
+LLVMValueRef nv_gen_length(struct nv_codegen *gen, bool on_the_wire);
+void nv_gen_append(struct nv_codegen *gen, uint32_t lane);
+void nv_gen_save_lane_counts(struct nv_codegen *gen);
+void nv_gen_fetch_lane_counts(struct nv_codegen *gen);
+
+/* instructions.c */
+void nv_gen_instruction(struct nv_codegen *gen, uint32_t pc);

@@ -1,0 +1,78 @@
+/* The ways from compiled code into the interpreter. */
+#include "jit/llvm/codegen.h"
+
+static LLVMValueRef register_address(struct nv_codegen *gen, ir_register reg) {
+    return nv_gen_field(gen, gen->registers, reg * sizeof(uint32_t));
+}
+
+static void save_register(struct nv_codegen *gen, ir_register reg) {
+    if (!ir_is_constant(gen->program, reg))
+        nv_gen_store(gen, NV_REGION_MACHINE, nv_gen_read(gen, reg), register_address(gen, reg));
+}
+
+static LLVMValueRef call_interpreter(struct nv_codegen *gen, LLVMValueRef field, LLVMTypeRef result,
+                                     LLVMValueRef pc) {
+    nv_gen_store(gen, NV_REGION_MACHINE, nv_gen_get(gen, gen->packet),
+                 NV_MACHINE_FIELD(gen, packet));
+    nv_gen_save_lane_counts(gen);
+    LLVMTypeRef parameters[] = {gen->pointer, gen->i32};
+    LLVMValueRef arguments[] = {gen->machine, pc};
+    LLVMValueRef call = LLVMBuildCall2(
+        gen->builder, LLVMFunctionType(result, parameters, NV_COUNT(parameters), false),
+        nv_gen_load(gen, NV_REGION_MACHINE, gen->pointer, field), arguments, NV_COUNT(arguments),
+        "");
+    nv_gen_fetch_lane_counts(gen);
+    return call;
+}
+
+void nv_gen_resume_block(struct nv_codegen *gen) {
+    LLVMPositionBuilderAtEnd(gen->builder, gen->resume);
+    nv_gen_store(gen, NV_REGION_MACHINE, nv_gen_get(gen, gen->budget),
+                 NV_MACHINE_FIELD(gen, budget));
+    call_interpreter(gen, NV_MACHINE_FIELD(gen, resume), LLVMVoidTypeInContext(gen->context),
+                     nv_gen_get(gen, gen->resume_pc));
+    LLVMBuildBr(gen->builder, gen->next_packet);
+}
+
+void nv_gen_bail_if(struct nv_codegen *gen, LLVMValueRef condition, uint32_t pc) {
+    if (LLVMIsNull(condition))
+        return;
+    LLVMBasicBlockRef bail = nv_gen_block(gen);
+    nv_gen_divert(gen, condition, bail);
+    LLVMBasicBlockRef onward = LLVMGetInsertBlock(gen->builder);
+    LLVMPositionBuilderAtEnd(gen->builder, bail);
+    for (ir_register reg = 0; reg < gen->program->shape.variable_count; reg++)
+        if (ir_is_live(&gen->liveness, pc, reg))
+            save_register(gen, reg);
+    nv_gen_set(gen, gen->resume_pc, nv_gen_u32(gen, pc));
+    LLVMBuildBr(gen->builder, gen->resume);
+    LLVMPositionBuilderAtEnd(gen->builder, onward);
+}
+
+void nv_gen_bail_without_packet(struct nv_codegen *gen, uint32_t pc) {
+    if (gen->needs.replaces_packet)
+        nv_gen_bail_if(gen,
+                       LLVMBuildICmp(gen->builder, LLVMIntEQ, nv_gen_get(gen, gen->packet),
+                                     gen->no_packet, ""),
+                       pc);
+}
+
+void nv_gen_step(struct nv_codegen *gen, uint32_t pc) {
+    const struct ir_insn *insn = &gen->program->code.items[pc];
+    save_register(gen, insn->a);
+    save_register(gen, insn->b);
+    save_register(gen, insn->c);
+    LLVMValueRef goes_on =
+        call_interpreter(gen, NV_MACHINE_FIELD(gen, step), gen->i8, nv_gen_u32(gen, pc));
+    if (ir_ops[insn->op].traits & IR_ENDS) {
+        LLVMBuildBr(gen->builder, gen->next_packet);
+        return;
+    }
+    nv_gen_divert(gen, LLVMBuildIsNull(gen->builder, goes_on, ""), gen->next_packet);
+    if (ir_ops[insn->op].traits & IR_WRITES)
+        nv_gen_set(gen, gen->variables[insn->dst],
+                   nv_gen_load(gen, NV_REGION_MACHINE, gen->i32, register_address(gen, insn->dst)));
+    if (insn->op == IR_CREATE || insn->op == IR_DELETE)
+        nv_gen_take_packet(
+            gen, nv_gen_load(gen, NV_REGION_MACHINE, gen->pointer, NV_MACHINE_FIELD(gen, packet)));
+}

@@ -1,0 +1,126 @@
+/* The code for each IR instruction. None of it leaves a result for LLVM to define. */
+#include "jit/llvm/codegen.h"
+
+static LLVMValueRef test(struct nv_codegen *gen, const struct ir_insn *insn) {
+    static const LLVMIntPredicate predicates[IR_CONDITION_COUNT] = {
+        LLVMIntEQ,  LLVMIntNE,  LLVMIntULT, LLVMIntULE, LLVMIntUGT,
+        LLVMIntUGE, LLVMIntSLT, LLVMIntSLE, LLVMIntSGT, LLVMIntSGE,
+    };
+    LLVMValueRef a = nv_gen_read(gen, insn->a);
+    return LLVMBuildICmp(gen->builder, predicates[insn->condition], a, nv_gen_read(gen, insn->b),
+                         "");
+}
+
+static LLVMValueRef shift(struct nv_codegen *gen, LLVMOpcode opcode, LLVMValueRef value,
+                          LLVMValueRef count) {
+    LLVMBuilderRef builder = gen->builder;
+    LLVMValueRef most = nv_gen_u32(gen, 31);
+    LLVMValueRef in_range = LLVMBuildICmp(builder, LLVMIntULE, count, most, "");
+    LLVMValueRef shifted = LLVMBuildBinOp(builder, opcode, value,
+                                          LLVMBuildSelect(builder, in_range, count, most, ""), "");
+    return opcode == LLVMAShr ? shifted
+                              : LLVMBuildSelect(builder, in_range, shifted, nv_gen_u32(gen, 0), "");
+}
+
+/* The value of an instruction that is compiled in line, or NULL. */
+static LLVMValueRef compute(struct nv_codegen *gen, uint32_t pc) {
+    static const LLVMOpcode opcodes[IR_OP_COUNT] = {
+        [IR_ADD] = LLVMAdd,  [IR_SUB] = LLVMSub,  [IR_MUL] = LLVMMul,  [IR_DIV] = LLVMUDiv,
+        [IR_MOD] = LLVMURem, [IR_AND] = LLVMAnd,  [IR_OR] = LLVMOr,    [IR_XOR] = LLVMXor,
+        [IR_SHL] = LLVMShl,  [IR_SHR] = LLVMLShr, [IR_SAR] = LLVMAShr,
+    };
+    const struct ir_insn *insn = &gen->program->code.items[pc];
+    LLVMBuilderRef builder = gen->builder;
+    LLVMValueRef a = nv_gen_read(gen, insn->a);
+    LLVMValueRef b = nv_gen_read(gen, insn->b);
+    switch (insn->op) {
+    case IR_MOVE:
+        return a;
+    case IR_DIV:
+    case IR_MOD:
+        nv_gen_bail_if(gen, LLVMBuildIsNull(builder, b, ""), pc);
+        return LLVMBuildBinOp(builder, opcodes[insn->op], a, b, "");
+    case IR_SHL:
+    case IR_SHR:
+    case IR_SAR:
+        return shift(gen, opcodes[insn->op], a, b);
+    case IR_ROL:
+        return nv_gen_intrinsic(gen, "llvm.fshl", (LLVMValueRef[]){a, a, b}, 3);
+    case IR_CLZ: {
+        LLVMValueRef zero_is_undefined = LLVMConstNull(LLVMInt1TypeInContext(gen->context));
+        return nv_gen_intrinsic(gen, "llvm.ctlz", (LLVMValueRef[]){a, zero_is_undefined}, 2);
+    }
+    case IR_BSWAP:
+        return nv_gen_intrinsic(gen, "llvm.bswap", &a, 1);
+    case IR_TEST:
+        return nv_gen_widen(gen, test(gen, insn), gen->i32);
+    case IR_SELECT:
+        a = LLVMBuildIsNotNull(builder, a, "");
+        return LLVMBuildSelect(builder, a, b, nv_gen_read(gen, insn->c), "");
+    case IR_LOAD:
+        return nv_gen_memory_load(gen, pc);
+    case IR_LENGTH:
+    case IR_WIRE_LENGTH:
+        return nv_gen_length(gen, insn->op == IR_WIRE_LENGTH);
+    default:
+        return opcodes[insn->op] ? LLVMBuildBinOp(builder, opcodes[insn->op], a, b, "") : NULL;
+    }
+}
+
+static void charge(struct nv_codegen *gen, uint32_t pc) {
+    LLVMValueRef cost = nv_gen_read(gen, gen->program->code.items[pc].a);
+    LLVMValueRef budget = nv_gen_get(gen, gen->budget);
+    nv_gen_bail_if(gen, LLVMBuildICmp(gen->builder, LLVMIntUGT, cost, budget, ""), pc);
+    nv_gen_set(gen, gen->budget, LLVMBuildSub(gen->builder, budget, cost, ""));
+}
+
+static void choose(struct nv_codegen *gen, const struct ir_insn *insn) {
+    LLVMBasicBlockRef onward = nv_gen_block(gen);
+    if (insn->op == IR_BRANCH) {
+        LLVMBuildCondBr(gen->builder, test(gen, insn), gen->blocks[insn->target], onward);
+    } else {
+        LLVMValueRef table =
+            LLVMBuildSwitch(gen->builder, nv_gen_read(gen, insn->a), onward, insn->immediate);
+        for (uint32_t i = 0; i < insn->immediate; i++) {
+            const struct ir_case *option = &gen->program->cases.items[insn->target + i];
+            LLVMAddCase(table, nv_gen_u32(gen, option->key), gen->blocks[option->target]);
+        }
+    }
+    LLVMPositionBuilderAtEnd(gen->builder, onward);
+}
+
+static void finish_packet(struct nv_codegen *gen, uint32_t pc) {
+    const struct ir_insn *insn = &gen->program->code.items[pc];
+    nv_gen_bail_without_packet(gen, pc);
+    if (insn->op == IR_DROP) {
+        LLVMValueRef counter = nv_gen_field(gen, gen->drops, insn->reason * sizeof(uint64_t));
+        LLVMValueRef count = nv_gen_load(gen, NV_REGION_COUNTERS, gen->i64, counter);
+        nv_gen_store(gen, NV_REGION_COUNTERS,
+                     LLVMBuildAdd(gen->builder, count, nv_gen_u64(gen, 1), ""), counter);
+    }
+    nv_gen_append(gen, insn->op == IR_DROP ? IR_DROP_LANE
+                                           : gen->program->ports.items[insn->immediate].lane);
+    LLVMBuildBr(gen->builder, gen->next_packet);
+}
+
+void nv_gen_instruction(struct nv_codegen *gen, uint32_t pc) {
+    const struct ir_insn *insn = &gen->program->code.items[pc];
+    nv_gen_guard(gen, gen->guards.before[pc], pc);
+    LLVMValueRef value = compute(gen, pc);
+    if (value)
+        nv_gen_set(gen, gen->variables[insn->dst], value);
+    else if (insn->op == IR_STORE)
+        nv_gen_memory_store(gen, pc);
+    else if (ir_is_short_copy(gen->program, insn))
+        nv_gen_short_copy(gen, pc);
+    else if (insn->op == IR_CHARGE)
+        charge(gen, pc);
+    else if (insn->op == IR_JUMP)
+        LLVMBuildBr(gen->builder, gen->blocks[insn->target]);
+    else if (insn->op == IR_BRANCH || insn->op == IR_SWITCH)
+        choose(gen, insn);
+    else if (insn->op == IR_SEND || insn->op == IR_DROP)
+        finish_packet(gen, pc);
+    else
+        nv_gen_step(gen, pc);
+}
