@@ -166,6 +166,10 @@ enum ir_port_kind {
     IR_PORT_KIND_COUNT,
 };
 
+static inline bool ir_is_input(enum ir_port_kind kind) {
+    return kind == IR_PUSH_INPUT || kind == IR_PULL_INPUT;
+}
+
 struct ir_port {
     char name[NV_NAME_SIZE];
     uint32_t kind;

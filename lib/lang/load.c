@@ -22,20 +22,28 @@ static bool unknown_language(const char *path, struct nv_error *error) {
     return false;
 }
 
+static const struct language *language_of(const char *path) {
+    for (size_t i = 0; i < NV_COUNT(languages); i++)
+        if (nv_path_has_extension(path, languages[i].extension))
+            return &languages[i];
+    return NULL;
+}
+
+bool nv_is_program(const char *path) {
+    return language_of(path) != NULL;
+}
+
 bool nv_load_module(const char *path, struct netil_module *module, struct nv_error *error) {
     netil_module_init(module, path);
-    for (size_t i = 0; i < NV_COUNT(languages); i++) {
-        const struct language *language = &languages[i];
-        if (!nv_path_has_extension(path, language->extension))
-            continue;
-        nv_buffer contents = {0};
-        bool loaded = (language->is_text ? nv_file_read_text : nv_file_read)(
-                          path, NV_MAX_SOURCE_BYTES, &contents, error) &&
-                      language->parse(contents.items, contents.count, module, error);
-        nv_buffer_free(&contents);
-        return loaded;
-    }
-    return unknown_language(path, error);
+    const struct language *language = language_of(path);
+    if (!language)
+        return unknown_language(path, error);
+    nv_buffer contents = {0};
+    bool loaded = (language->is_text ? nv_file_read_text : nv_file_read)(path, NV_MAX_SOURCE_BYTES,
+                                                                         &contents, error) &&
+                  language->parse(contents.items, contents.count, module, error);
+    nv_buffer_free(&contents);
+    return loaded;
 }
 
 bool nv_load_program(const char *path, struct ir_program *program, struct nv_error *error) {

@@ -3,6 +3,7 @@
 #include "base/macros.h"
 
 #include <rte_errno.h>
+#include <rte_mbuf_pool_ops.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 
@@ -16,8 +17,32 @@ static struct rte_mempool *create_pool(const struct nv_pools *pools, int socket,
     static atomic_uint serial;
     char name[RTE_MEMPOOL_NAMESIZE];
     snprintf(name, sizeof name, "netvm_%u", serial++);
-    return rte_pktmbuf_pool_create(name, pools->mbuf_count, pools->cache_size, private_size(pools),
-                                   (uint16_t)(segment_size + RTE_PKTMBUF_HEADROOM), socket);
+    struct rte_pktmbuf_pool_private layout = {
+        .mbuf_data_room_size = (uint16_t)(segment_size + RTE_PKTMBUF_HEADROOM),
+        .mbuf_priv_size = private_size(pools),
+    };
+    /*
+     * In 4 KiB pages DPDK would give each mbuf a page, so that all headers fell into the same few
+     * cache sets. Only a device that does DMA needs that.
+     */
+    bool packed = !rte_eal_has_hugepages() && !pools->serves_hardware;
+    struct rte_mempool *pool = rte_mempool_create_empty(
+        name, pools->mbuf_count,
+        sizeof(struct rte_mbuf) + layout.mbuf_priv_size + layout.mbuf_data_room_size,
+        pools->cache_size, sizeof layout, socket, packed ? RTE_MEMPOOL_F_NO_IOVA_CONTIG : 0);
+    if (!pool)
+        return NULL;
+    int result = rte_mempool_set_ops_byname(pool, rte_mbuf_best_mempool_ops(), NULL);
+    rte_pktmbuf_pool_init(pool, &layout);
+    if (result == 0)
+        result = rte_mempool_populate_default(pool);
+    if (result < 0) {
+        rte_mempool_free(pool);
+        rte_errno = -result;
+        return NULL;
+    }
+    rte_mempool_obj_iter(pool, rte_pktmbuf_init, NULL);
+    return pool;
 }
 
 struct rte_mempool *nv_pools_get(struct nv_pools *pools, int socket, uint32_t segment_size,

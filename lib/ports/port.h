@@ -11,7 +11,8 @@
 #include <stdatomic.h>
 
 enum {
-    NV_MAX_QUEUES = 64
+    NV_MAX_QUEUES = 64,
+    NV_DEFAULT_DESCRIPTORS = 1024,
 };
 
 /* Why a packet given to a port was not sent. */
@@ -60,10 +61,10 @@ struct nv_port {
     const struct nv_port_ops *ops;
     const char *driver;
     uint16_t rx_queues, tx_queues;
-    bool drained; /* receive() has returned its last packet */
-    /* Set with nv_port_fail(). A failed output ends the run; either way the run reports it. */
-    atomic_bool failed;
-    struct nv_error error;
+    bool drained;       /* receive() has returned its last packet */
+    bool input_failed;  /* it ended early; the other inputs go on, and the run then reports it */
+    atomic_bool failed; /* ends the run */
+    struct nv_error input_error, error;
 };
 
 /* What the pipeline needs of a port. */
@@ -73,7 +74,7 @@ struct nv_port_request {
     uint16_t tx_queues; /* one for each lcore that sends; a driver may give fewer, but one */
     int socket;         /* NUMA node of the lcore that serves the port */
     struct nv_pools *pools;
-    const atomic_bool *stopping; /* ends a wait for input */
+    bool may_get_chains; /* whether packets of several segments are to be expected */
 };
 
 /* Returns NULL with the cause, and the cure where there is one. */
@@ -81,6 +82,13 @@ struct nv_port *nv_port_open(const struct nv_port_request *request, struct nv_er
 
 #define nv_port_fail(port, ...)                                                                    \
     (nv_error_set(&(port)->error, __VA_ARGS__), atomic_store(&(port)->failed, true))
+
+#define nv_port_fail_input(port, ...)                                                              \
+    (nv_error_set(&(port)->input_error, __VA_ARGS__), (port)->drained = (port)->input_failed = true)
+
+/* Zeroed state of `size` bytes for a driver, with one queue each way. Release it with free(). */
+void *nv_port_allocate(size_t size, const struct nv_port_ops *ops, const char *driver,
+                       struct nv_error *error);
 
 struct nv_port *nv_capture_port_open(const struct nv_port_request *request, struct nv_error *error);
 struct nv_port *nv_device_open(const struct nv_port_request *request, struct nv_error *error);

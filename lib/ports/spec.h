@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/macros.h"
+#include "capture/capture.h"
 
 #include <stdbool.h>
 #include <stdint.h>
@@ -17,13 +18,6 @@ enum nv_interface_driver {
     NV_INTERFACE_AUTO,
     NV_INTERFACE_AF_XDP,
     NV_INTERFACE_AF_PACKET,
-};
-
-/* What the packets of a capture look like, and so what a capture written from them must say. */
-struct nv_capture_format {
-    int link_type; /* a DLT_ value */
-    uint32_t snap_length;
-    bool nanoseconds;
 };
 
 struct nv_capture_spec {

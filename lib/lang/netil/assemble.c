@@ -29,7 +29,7 @@ bool netil_declare_port(struct netil_parser *parser, const struct netil_token *n
         return netil_parse_error(parser, name, "more ports than the limit of %d", IR_MAX_PORTS);
     if (kind == IR_PULL_INPUT || kind == IR_PULL_OUTPUT)
         return netil_parse_error(parser, name, "this version has no pull ports");
-    return netil_define(parser, NETIL_SYMBOL_PORT, name,
+    return netil_define(parser, ir_is_input(kind) ? NETIL_SYMBOL_INPUT : NETIL_SYMBOL_OUTPUT, name,
                         netil_add_port(parser->module, name->text, kind));
 }
 

@@ -32,12 +32,15 @@ static bool parse_port_use(struct netil_parser *parser, uint32_t *port) {
         return false;
     if (!netil_last_pass(parser))
         return true;
-    if (!parser->declares_ports && !netil_find_symbol(parser, NETIL_SYMBOL_PORT, name.text) &&
+    if (!parser->declares_ports && !netil_find_symbol(parser, NETIL_SYMBOL_OUTPUT, name.text) &&
         !netil_declare_port(parser, &name, IR_PUSH_OUTPUT))
         return false;
-    const struct netil_symbol *symbol = netil_find_symbol(parser, NETIL_SYMBOL_PORT, name.text);
+    const struct netil_symbol *symbol = netil_find_symbol(parser, NETIL_SYMBOL_OUTPUT, name.text);
+    /* The verifier explains a port of the wrong kind. */
     if (!symbol)
-        return netil_unknown_symbol(parser, NETIL_SYMBOL_PORT, "port", &name);
+        symbol = netil_find_symbol(parser, NETIL_SYMBOL_INPUT, name.text);
+    if (!symbol)
+        return netil_unknown_symbol(parser, NETIL_SYMBOL_OUTPUT, "port", &name);
     *port = symbol->value;
     return true;
 }

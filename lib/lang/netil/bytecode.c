@@ -102,9 +102,11 @@ static void get_declarations(struct nv_wire_reader *in, struct netil_module *mod
     struct netil_name name;
     for (uint32_t left = nv_wire_get_at_most(in, IR_MAX_PORTS); left; left--) {
         get_name(in, &name, false);
+        uint32_t kind = nv_wire_get_at_most(in, IR_PORT_KIND_COUNT - 1);
         nv_each (port, &module->ports)
-            in->failed |= strcmp(port->name, name.text) == 0;
-        netil_add_port(module, name.text, nv_wire_get_at_most(in, IR_PORT_KIND_COUNT - 1));
+            in->failed |=
+                strcmp(port->name, name.text) == 0 && ir_is_input(port->kind) == ir_is_input(kind);
+        netil_add_port(module, name.text, kind);
     }
     for (uint32_t left = nv_wire_get_at_most(in, NETIL_MAX_REASONS); left; left--) {
         get_name(in, &name, false);

@@ -11,8 +11,8 @@ enum netil_symbol_kind {
     NETIL_SYMBOL_CONSTANT,
     NETIL_SYMBOL_LABEL,
     NETIL_SYMBOL_DATA,
-    NETIL_SYMBOL_PORT,
-    NETIL_SYMBOL_KIND_COUNT,
+    NETIL_SYMBOL_INPUT, /* an input and an output may share a name, as two halves of one side */
+    NETIL_SYMBOL_OUTPUT,
 };
 
 struct netil_symbol {

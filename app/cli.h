@@ -1,0 +1,95 @@
+/* What the subcommands of `netvm` share. Each returns the exit status. */
+#pragma once
+
+#include "runtime/pipeline.h"
+
+#include <getopt.h>
+
+enum {
+    EXIT_DONE = 0,
+    EXIT_FAILED = 1,
+    EXIT_USAGE = 2,
+};
+
+struct command {
+    const char *name;
+    const char *summary;
+    const char *help;
+    const char *short_options;
+    const struct option *options;
+    int (*main)(const struct command *command, int argc, char **argv);
+};
+
+extern const struct command run_command, filter_command, check_command, compile_command;
+
+/* Values for options that have no letter. */
+enum {
+    OPTION_END = -1,
+    OPTION_DURATION = 256,
+    OPTION_EMIT,
+    OPTION_ENGINE,
+    OPTION_NAME,
+    OPTION_SET,
+    OPTION_STATS,
+    OPTION_TARGET,
+    OPTION_UNSERVED,
+};
+
+/* As getopt_long(), but it serves --help and reports a wrong option itself, and then exits. */
+int next_option(const struct command *command, int argc, char **argv);
+
+_Noreturn void usage_error(const struct command *command, const char *format, ...) NV_PRINTF(2);
+
+/* The position of the current option's value among `choices`. */
+int option_choice(const struct command *command, const char *option, const char *const *choices);
+
+/* The current option's value, checked to have the form of --set. */
+char *option_assignment(const struct command *command);
+
+/* The one operand that the command takes. */
+const char *only_operand(const struct command *command, int argc, char **argv, const char *what);
+
+int report_error(const struct nv_error *error);
+
+bool is_config(const char *path);
+
+/* One run of a pipeline, from the command line to the exit status. */
+struct run {
+    struct nv_graph graph;
+    struct nv_run_options options;
+    const char *stats_path;
+    void (*summarise)(const json_t *stats);
+};
+
+/* Also takes over SIGINT and SIGTERM. */
+void run_init(struct run *run);
+
+/* The options of every command that runs a pipeline. */
+// clang-format off
+#define RUN_OPTIONS \
+    {"duration", required_argument, NULL, OPTION_DURATION}, \
+    {"engine", required_argument, NULL, OPTION_ENGINE}, \
+    {"stats", required_argument, NULL, OPTION_STATS}, \
+    {"help", no_argument, NULL, 'h'}
+// clang-format on
+#define RUN_OPTIONS_HELP                                                                           \
+    "  --duration SECONDS     stop after this long\n"                                              \
+    "  --engine jit|interp    compiled code (the default) or the reference interpreter\n"          \
+    "  --stats FILE           write the statistics as JSON at the end\n"
+
+void run_take_option(const struct command *command, struct run *run, int option);
+
+/* Adds the ports `in` and `out` around the graph's one NetPE. */
+bool run_connect(struct run *run, const struct nv_port_spec *input, const char *output_path,
+                 struct nv_error *error);
+
+/* Runs the graph if it was `built`, or else reports the error; frees it either way. */
+int run_finish(struct run *run, bool built, struct nv_error *error);
+
+/* progress.c */
+void show_progress(const struct nv_graph *graph, double seconds);
+void clear_progress(void);
+
+/* summary.c */
+void print_summary(const json_t *stats);
+void print_filter_summary(const json_t *stats);

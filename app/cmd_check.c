@@ -1,0 +1,56 @@
+#include "base/text.h"
+#include "cli.h"
+#include "lang/load.h"
+
+#include <stdio.h>
+
+static bool check_config(const char *path, char *const *overrides, size_t override_count,
+                         struct nv_error *error) {
+    static const atomic_bool never;
+    struct nv_graph graph = {.stopping = &never};
+    bool valid = nv_graph_load_config(&graph, path, overrides, override_count, error) &&
+                 nv_graph_finish(&graph, NV_TO_CHECK, error);
+    nv_graph_free(&graph);
+    return valid;
+}
+
+static bool check_program(const char *path, struct nv_error *error) {
+    struct ir_program program = {0};
+    bool valid = nv_load_program(path, &program, error);
+    if (valid)
+        ir_warn_of_certain_faults(&program);
+    ir_program_free(&program);
+    return valid;
+}
+
+static int check_main(const struct command *command, int argc, char **argv) {
+    char *overrides[argc];
+    size_t override_count = 0;
+    while (next_option(command, argc, argv) != OPTION_END)
+        overrides[override_count++] = option_assignment(command);
+    const char *path = only_operand(command, argc, argv, "a config or a program");
+    if (override_count && !is_config(path))
+        usage_error(command, "--set goes with a config");
+    struct nv_error error;
+    if (!(is_config(path) ? check_config(path, overrides, override_count, &error)
+                          : check_program(path, &error)))
+        return report_error(&error);
+    char shown[4096];
+    nv_text_escape(shown, sizeof shown, path);
+    printf("%s: ok\n", shown);
+    return EXIT_DONE;
+}
+
+const struct command check_command = {
+    .name = "check",
+    .summary = "verify a config or a program without running it",
+    .help = "usage: netvm check CONFIG.json [--set json.path=VALUE]...\n"
+            "       netvm check PROGRAM\n"
+            "\n"
+            "Needs no port, privilege or hugepages, and changes no file.\n",
+    .short_options = ":h",
+    .options = (const struct option[]){{"set", required_argument, NULL, OPTION_SET},
+                                       {"help", no_argument, NULL, 'h'},
+                                       {0}},
+    .main = check_main,
+};

@@ -1,0 +1,71 @@
+#include "cli.h"
+#include "lang/load.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+/* Leaves what follows "--" to the EAL, and returns how many arguments come before it. */
+static int split_eal_arguments(int argc, char **argv, struct nv_run_options *options) {
+    for (int i = 1; i < argc; i++) {
+        if (strcmp(argv[i], "--") == 0) {
+            options->eal_arguments = argv + i + 1;
+            options->eal_argument_count = argc - i - 1;
+            return i;
+        }
+    }
+    return argc;
+}
+
+static int run_main(const struct command *command, int argc, char **argv) {
+    struct run run;
+    run_init(&run);
+    run.summarise = print_summary;
+    argc = split_eal_arguments(argc, argv, &run.options);
+    const char *input = NULL;
+    const char *output = NULL;
+    char *overrides[argc];
+    size_t override_count = 0;
+    for (int option; (option = next_option(command, argc, argv)) != OPTION_END;) {
+        if (option == 'r')
+            input = optarg;
+        else if (option == 'w')
+            output = optarg;
+        else if (option == OPTION_SET)
+            overrides[override_count++] = option_assignment(command);
+        else
+            run_take_option(command, &run, option);
+    }
+    const char *path = only_operand(command, argc, argv, "a config or a program");
+    struct nv_error error;
+    if (is_config(path) && (input || output))
+        usage_error(command, "-r and -w go with a program; a config names its own ports");
+    if (!input && !output && !nv_is_program(path))
+        return run_finish(&run,
+                          nv_graph_load_config(&run.graph, path, overrides, override_count, &error),
+                          &error);
+    if (!input || !output)
+        usage_error(command, "a program needs both -r IN and -w OUT");
+    if (override_count)
+        usage_error(command, "--set goes with a config");
+    bool built = nv_graph_add_program(&run.graph, "program", path, &error) &&
+                 run_connect(&run, &(struct nv_port_spec){.capture.read_path = strdup(input)},
+                             output, &error);
+    return run_finish(&run, built, &error);
+}
+
+const struct command run_command = {
+    .name = "run",
+    .summary = "run a pipeline, or one program on a capture",
+    .help = "usage: netvm run CONFIG.json [OPTION]... [-- EAL options]\n"
+            "       netvm run PROGRAM -r IN -w OUT [OPTION]... [-- EAL options]\n"
+            "\n"
+            "  -r IN, -w OUT          captures; - is standard input or output\n"
+            "  --set json.path=VALUE  change the config before it is checked; repeatable\n"
+            "  --name NAME            the instance's name in the statistics\n" RUN_OPTIONS_HELP,
+    .short_options = ":hr:w:",
+    .options = (const struct option[]){{"set", required_argument, NULL, OPTION_SET},
+                                       {"name", required_argument, NULL, OPTION_NAME},
+                                       RUN_OPTIONS,
+                                       {0}},
+    .main = run_main,
+};

@@ -1,0 +1,134 @@
+/* Running a graph in the foreground: signals, progress, statistics and the exit status. */
+#include "base/clock.h"
+#include "base/file.h"
+#include "base/log.h"
+#include "base/text.h"
+#include "cli.h"
+
+#include <math.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+
+static const double progress_interval = 0.2;
+
+static atomic_bool stopping;
+
+/* A later signal ends a run that cannot drain. `timeout` sends two at once, which count as one. */
+static void on_signal(int number) {
+    static atomic_ullong first;
+    uint64_t now = nv_clock_nanoseconds(CLOCK_MONOTONIC);
+    if (!first)
+        first = now;
+    if (now - first > NV_NANOSECONDS) {
+        signal(number, SIG_DFL);
+        raise(number);
+    }
+    stopping = true;
+}
+
+void run_init(struct run *run) {
+    *run = (struct run){.graph.stopping = &stopping,
+                        .options = {.name = "default", .stopping = &stopping}};
+    const struct sigaction action = {.sa_handler = on_signal};
+    sigaction(SIGINT, &action, NULL);
+    sigaction(SIGTERM, &action, NULL);
+}
+
+void run_take_option(const struct command *command, struct run *run, int option) {
+    static const char *const engines[] = {"jit", "interp", NULL};
+    char *end;
+    switch (option) {
+    case OPTION_ENGINE:
+        run->options.engine = option_choice(command, "--engine", engines);
+        break;
+    case OPTION_DURATION:
+        run->options.duration = strtod(optarg, &end);
+        if (*end || !isfinite(run->options.duration) || run->options.duration <= 0)
+            usage_error(command, "--duration takes a number of seconds above 0, not '%s'", optarg);
+        break;
+    case OPTION_STATS:
+        run->stats_path = optarg;
+        break;
+    case OPTION_NAME:
+        if (strlen(optarg) > 64 || strchr(optarg, '/') || !nv_text_is_printable(optarg))
+            usage_error(command, "--name takes up to 64 bytes of printable text without a slash");
+        run->options.name = optarg;
+        break;
+    default:
+        break;
+    }
+}
+
+bool run_connect(struct run *run, const struct nv_port_spec *input, const char *output_path,
+                 struct nv_error *error) {
+    struct nv_node *pe = run->graph.nodes.items[0];
+    struct nv_node *in = nv_graph_add_port(&run->graph, "in", input, error);
+    if (!in)
+        return false;
+    const struct nv_port_spec output = {.capture.write_path = strdup(output_path)};
+    struct nv_node *out = nv_graph_add_port(&run->graph, "out", &output, error);
+    if (!out)
+        return false;
+    struct nv_terminal *feed = &in->terminals.items[in->terminals.count - 1];
+    nv_each (terminal, &pe->terminals) {
+        if (terminal->kind == IR_PUSH_OUTPUT) {
+            terminal->target = out;
+        } else if (terminal->kind == IR_PUSH_INPUT && !feed->target) {
+            feed->target = pe;
+            feed->target_terminal = (uint32_t)(terminal - pe->terminals.items);
+        }
+    }
+    return feed->target || nv_fail(error, "%s: the program has no push_input", pe->program_path);
+}
+
+static bool write_stats(const char *path, const json_t *stats, struct nv_error *error) {
+    nv_buffer text = {0};
+    char *json = json_dumps(stats, JSON_INDENT(2) | JSON_REAL_PRECISION(9));
+    if (json)
+        nv_buffer_printf(&text, "%s\n", json);
+    bool written =
+        text.count ? nv_file_write(path, text.items, text.count, error) : nv_fail_memory(error);
+    free(json);
+    nv_buffer_free(&text);
+    return written;
+}
+
+static int report(const struct run *run, const struct nv_pipeline *pipeline) {
+    struct nv_error error;
+    json_t *stats = nv_pipeline_stats(pipeline);
+    if (stats)
+        run->summarise(stats);
+    bool reported = stats ? !run->stats_path || write_stats(run->stats_path, stats, &error)
+                          : nv_fail_memory(&error);
+    json_decref(stats);
+    return reported ? nv_pipeline_exit_status(pipeline) : report_error(&error);
+}
+
+static int supervise(const struct run *run, struct nv_pipeline *pipeline) {
+    if (!run->graph.replays)
+        nv_log("netvm: running; Ctrl-C stops it");
+    double started = nv_monotonic_seconds();
+    while (!nv_pipeline_wait(pipeline, progress_interval))
+        show_progress(&run->graph, nv_monotonic_seconds() - started);
+    clear_progress();
+    bool succeeded = nv_pipeline_stop(pipeline);
+    int status = report(run, pipeline);
+    return succeeded ? status : EXIT_FAILED;
+}
+
+int run_finish(struct run *run, bool built, struct nv_error *error) {
+    built =
+        built &&
+        (!run->stats_path || (nv_graph_check_output(&run->graph, NULL, run->stats_path, error) &&
+                              nv_file_check_writable(run->stats_path, error))) &&
+        nv_graph_finish(&run->graph, NV_TO_RUN, error);
+    struct nv_pipeline *pipeline =
+        built ? nv_pipeline_create(&run->graph, &run->options, error) : NULL;
+    int status = pipeline && nv_pipeline_start(pipeline, error) ? supervise(run, pipeline)
+                                                                : report_error(error);
+    nv_pipeline_destroy(pipeline);
+    nv_graph_free(&run->graph);
+    nv_runtime_shutdown();
+    return status;
+}

@@ -1,0 +1,12 @@
+base_sources = files(
+  'checksum.c',
+  'error.c',
+  'file.c',
+  'json.c',
+  'log.c',
+  'memory.c',
+  'packet.c',
+  'text.c',
+  'vector.c',
+  'wire.c',
+)

@@ -1,0 +1,4 @@
+capture_sources = files(
+  'reader.c',
+  'writer.c',
+)

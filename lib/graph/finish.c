@@ -1,0 +1,185 @@
+/* What follows from a graph as a whole. */
+#include "graph/finish.h"
+
+#include "base/log.h"
+
+#include <string.h>
+
+/* Packets end at a port; what it receives is other packets. */
+static void mark_reach(struct nv_node *origin, const struct nv_node *node) {
+    nv_each (terminal, &node->terminals) {
+        const struct nv_node *target = terminal->target;
+        if (!target || nv_node_reaches(origin, target))
+            continue;
+        origin->reaches[target->index / 64] |= 1ULL << target->index % 64;
+        if (!target->is_port)
+            mark_reach(origin, target);
+    }
+}
+
+static void trace_packets(struct nv_graph *graph) {
+    bool has_inputs = false;
+    graph->replays = true;
+    nv_each (entry, &graph->nodes) {
+        struct nv_node *node = *entry;
+        mark_reach(node, node);
+        node->needs = ir_find_needs(&node->program);
+        const struct nv_terminal *output = node->is_port ? nv_port_output(node) : NULL;
+        node->receives = output && (output->target || nv_node_is(node, NV_PORT_CAPTURE));
+        has_inputs |= node->receives;
+        graph->replays &= !node->receives || nv_node_is(node, NV_PORT_CAPTURE);
+    }
+    graph->replays &= has_inputs;
+}
+
+static bool same_hardware(const struct nv_port_spec *a, const struct nv_port_spec *b) {
+    if (a->interface.name && b->interface.name)
+        return strcmp(a->interface.name, b->interface.name) == 0;
+    if (!a->device.devargs || !b->device.devargs)
+        return false;
+    /* One PCI device can stand behind several representor ports. */
+    const char *ends = strstr(a->device.devargs, "representor") ? "" : ",";
+    size_t length = strcspn(a->device.devargs, ends);
+    return length == strcspn(b->device.devargs, ends) &&
+           strncmp(a->device.devargs, b->device.devargs, length) == 0;
+}
+
+static bool check_ports(const struct nv_graph *graph, struct nv_error *error) {
+    bool has_input = false;
+    nv_each (node, &graph->nodes) {
+        has_input |= (*node)->receives;
+        for (struct nv_node **earlier = graph->nodes.items; earlier < node; earlier++) {
+            if (!same_hardware(&(*earlier)->port, &(*node)->port))
+                continue;
+            nv_error_set(error, "port '%s' uses it already; one port serves both directions",
+                         (*earlier)->name);
+            return nv_node_fail(graph, *node, (*node)->port.device.devargs ? "device" : "interface",
+                                error);
+        }
+    }
+    if (has_input)
+        return true;
+    nv_error_set(error, "links: no link leads out of a port, so no packet could ever enter");
+    return graph->config_path && nv_fail_in(error, "%s", graph->config_path);
+}
+
+static bool size_memories(struct nv_graph *graph, struct nv_error *error) {
+    const struct nv_node *first = NULL;
+    nv_each (entry, &graph->nodes) {
+        const struct nv_node *node = *entry;
+        uint32_t size = node->program.shape.shared_size;
+        graph->info_size = NV_MAX(graph->info_size, node->needs.info_size);
+        if (size && first && size != graph->shared_size) {
+            nv_error_set(error, "it has set.share %u, but '%s' has set.share %u; all must agree",
+                         size, first->name, graph->shared_size);
+            return nv_node_fail(graph, node, "program", error);
+        }
+        if (size && !first) {
+            first = node;
+            graph->shared_size = size;
+        }
+    }
+    return true;
+}
+
+/* The first output of the node that leads where `output` does; possibly `output` itself. */
+static const struct nv_terminal *first_alike(const struct nv_node *node,
+                                             const struct nv_terminal *output) {
+    nv_each (other, &node->terminals)
+        if (output->target && other->target == output->target &&
+            other->target_terminal == output->target_terminal)
+            return other;
+    return output;
+}
+
+static void fit_program(const struct nv_graph *graph, struct nv_node *node) {
+    struct ir_program *program = &node->program;
+    program->shape.shared_size = graph->shared_size;
+    if (node->budget)
+        program->shape.budget = node->budget;
+    nv_each (source, &graph->nodes)
+        program->shape.packets_may_be_cut |=
+            nv_node_is(*source, NV_PORT_CAPTURE) && nv_node_reaches(*source, node);
+    program->shape.lane_count = IR_DROP_LANE + 1;
+    for (uint32_t i = 0; i < program->ports.count; i++) {
+        const struct nv_terminal *terminal = &node->terminals.items[i];
+        const struct nv_terminal *alike = first_alike(node, terminal);
+        if (terminal->kind == IR_PUSH_OUTPUT)
+            program->ports.items[i].lane =
+                alike == terminal ? program->shape.lane_count++
+                                  : program->ports.items[alike - node->terminals.items].lane;
+    }
+    ir_warn_of_certain_faults(program);
+}
+
+/* A port is served by the lcore of the NetPE that it feeds, or else of one that feeds it. */
+static void place_ports(struct nv_graph *graph) {
+    const struct nv_node *first_reader = NULL;
+    nv_each (entry, &graph->nodes) {
+        struct nv_node *node = *entry;
+        const struct nv_node *target = node->receives ? nv_port_output(node)->target : NULL;
+        if (target && !node->lcore_given)
+            node->lcore = target->lcore;
+        /* One lcore merges all the captures. */
+        if (node->receives && graph->replays) {
+            first_reader = first_reader ? first_reader : node;
+            node->lcore = first_reader->lcore;
+        }
+    }
+    nv_each (node, &graph->nodes)
+        nv_each (terminal, &(*node)->terminals)
+            if (terminal->target && terminal->target->is_port && !terminal->target->receives &&
+                !terminal->target->lcore_given)
+                terminal->target->lcore = (*node)->lcore;
+}
+
+/* Bursts and lcores can change a result only where packets meet, or compete for buffers. */
+static bool timing_matters(const struct nv_graph *graph) {
+    bool is_fed[NV_MAX_NODES] = {false};
+    unsigned sharers = 0;
+    bool allocates = false;
+    bool spans_lcores = false;
+    nv_each (entry, &graph->nodes) {
+        const struct nv_node *node = *entry;
+        sharers += node->needs.uses_shared;
+        allocates |= node->needs.max_copies || node->needs.replaces_packet || node->needs.exits;
+        nv_each (terminal, &node->terminals) {
+            if (!terminal->target || first_alike(node, terminal) != terminal)
+                continue;
+            if (is_fed[terminal->target->index])
+                return true;
+            is_fed[terminal->target->index] = true;
+            spans_lcores |= terminal->target->lcore != node->lcore;
+        }
+    }
+    return sharers > 1 || (allocates && spans_lcores);
+}
+
+static void warn_of_idle_pes(const struct nv_graph *graph) {
+    nv_each (node, &graph->nodes) {
+        bool is_fed = (*node)->is_port;
+        nv_each (source, &graph->nodes)
+            is_fed |= nv_node_reaches(*source, *node);
+        if (!is_fed)
+            nv_warn("no link leads to '%s', so it will get no packet", (*node)->name);
+    }
+}
+
+bool nv_graph_finish(struct nv_graph *graph, enum nv_finish_purpose purpose,
+                     struct nv_error *error) {
+    trace_packets(graph);
+    if (!check_ports(graph, error) || !size_memories(graph, error) ||
+        !nv_graph_check_outputs(graph, purpose, error) ||
+        !nv_graph_open_inputs(graph, purpose, error) || !nv_graph_apply_link_types(graph, error))
+        return false;
+    nv_each (entry, &graph->nodes) {
+        if ((*entry)->is_port)
+            continue;
+        (*entry)->needs = ir_find_needs(&(*entry)->program);
+        fit_program(graph, *entry);
+    }
+    place_ports(graph);
+    graph->lock_step = graph->replays && timing_matters(graph);
+    warn_of_idle_pes(graph);
+    return true;
+}

@@ -1,0 +1,150 @@
+#include "graph/graph.h"
+
+#include "base/text.h"
+#include "lang/load.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+static void free_spec(const struct nv_port_spec *spec) {
+    nv_reader_close(spec->capture.reader);
+    free(spec->capture.read_path);
+    free(spec->capture.write_path);
+    free(spec->interface.name);
+    free(spec->device.devargs);
+}
+
+void nv_graph_free(struct nv_graph *graph) {
+    nv_each (entry, &graph->nodes) {
+        struct nv_node *node = *entry;
+        free_spec(&node->port);
+        ir_program_free(&node->program);
+        free(node->terminals.items);
+        free(node->program_path);
+        free(node->filter);
+        free(node);
+    }
+    free(graph->nodes.items);
+    *graph = (struct nv_graph){0};
+}
+
+static bool fail_at(const struct nv_graph *graph, bool is_port, const char *name, const char *key,
+                    struct nv_error *error) {
+    if (graph->config_path)
+        nv_error_prefix(error, "%s: %s.%.128s%s%s", graph->config_path, is_port ? "ports" : "pes",
+                        name, key ? "." : "", key ? key : "");
+    return false;
+}
+
+bool nv_node_fail(const struct nv_graph *graph, const struct nv_node *node, const char *key,
+                  struct nv_error *error) {
+    return fail_at(graph, node->is_port, node->name, key, error);
+}
+
+struct nv_node *nv_graph_find(const struct nv_graph *graph, const char *name) {
+    nv_each (node, &graph->nodes)
+        if (strcmp((*node)->name, name) == 0)
+            return *node;
+    return NULL;
+}
+
+static bool check_name(const struct nv_graph *graph, const char *name, struct nv_error *error) {
+    /* These characters mean something in links and in counters' names. */
+    if (!*name || strlen(name) >= NV_NAME_SIZE || strpbrk(name, " ./<>") ||
+        !nv_text_is_printable(name))
+        return nv_fail(error,
+                       "a name has 1 to %d bytes of printable text, with no space or . / < >",
+                       NV_NAME_SIZE - 1);
+    const struct nv_node *twin = nv_graph_find(graph, name);
+    if (twin)
+        return nv_fail(error, "a %s has this name already", twin->is_port ? "port" : "NetPE");
+    return graph->nodes.count < NV_MAX_NODES ||
+           nv_fail(error, "more ports and NetPEs than the limit of %d", NV_MAX_NODES);
+}
+
+static struct nv_node *add_node(struct nv_graph *graph, const char *name, bool is_port,
+                                struct nv_error *error) {
+    if (!check_name(graph, name, error)) {
+        fail_at(graph, is_port, name, NULL, error);
+        return NULL;
+    }
+    struct nv_node *node = calloc(1, sizeof *node);
+    if (!node || !nv_push(&graph->nodes, node)) {
+        free(node);
+        nv_error_set(error, "out of memory");
+        return NULL;
+    }
+    snprintf(node->name, sizeof node->name, "%s", name);
+    node->index = graph->nodes.count - 1;
+    node->is_port = is_port;
+    return node;
+}
+
+static void add_terminal(struct nv_node *node, const char *name, enum ir_port_kind kind) {
+    struct nv_terminal terminal = {.kind = kind};
+    snprintf(terminal.name, sizeof terminal.name, "%s", name);
+    nv_push(&node->terminals, terminal);
+}
+
+static struct nv_node *unless_out_of_memory(struct nv_node *node, bool allocated,
+                                            struct nv_error *error) {
+    return (allocated && !node->terminals.failed) || nv_fail_memory(error) ? node : NULL;
+}
+
+struct nv_node *nv_graph_add_port(struct nv_graph *graph, const char *name,
+                                  const struct nv_port_spec *spec, struct nv_error *error) {
+    struct nv_node *node = add_node(graph, name, true, error);
+    if (!node) {
+        free_spec(spec);
+        return NULL;
+    }
+    node->port = *spec;
+    memcpy(node->port.name, node->name, sizeof node->name);
+    if (spec->kind != NV_PORT_CAPTURE || spec->capture.write_path)
+        add_terminal(node, "in", IR_PUSH_INPUT);
+    if (spec->kind != NV_PORT_CAPTURE || spec->capture.read_path)
+        add_terminal(node, "out", IR_PUSH_OUTPUT);
+    bool has_strings = spec->kind == NV_PORT_GENERATOR || spec->capture.read_path ||
+                       spec->capture.write_path || spec->interface.name || spec->device.devargs;
+    return unless_out_of_memory(node, has_strings, error);
+}
+
+struct nv_node *nv_graph_add_program(struct nv_graph *graph, const char *name, const char *path,
+                                     struct nv_error *error) {
+    struct nv_node *node = add_node(graph, name, false, error);
+    if (!node)
+        return NULL;
+    if (access(path, R_OK) != 0) {
+        nv_error_set(error, "%s: cannot read: %s", path, strerror(errno));
+        nv_node_fail(graph, node, "program", error);
+        return NULL;
+    }
+    if (!nv_load_program(path, &node->program, error))
+        return NULL;
+    node->program_path = strdup(path);
+    nv_each (port, &node->program.ports)
+        add_terminal(node, port->name, port->kind);
+    return unless_out_of_memory(node, node->program_path, error);
+}
+
+struct nv_node *nv_graph_add_filter(struct nv_graph *graph, const char *name,
+                                    const char *expression, struct nv_error *error) {
+    struct nv_node *node = add_node(graph, name, false, error);
+    if (!node)
+        return NULL;
+    /* It is compiled once the links show which kind of packets it will get. */
+    node->filter = strdup(expression);
+    add_terminal(node, "in", IR_PUSH_INPUT);
+    add_terminal(node, "out", IR_PUSH_OUTPUT);
+    return unless_out_of_memory(node, node->filter, error);
+}
+
+const struct nv_terminal *nv_port_output(const struct nv_node *port) {
+    nv_each (terminal, &port->terminals)
+        if (!ir_is_input(terminal->kind))
+            return terminal;
+    return NULL;
+}

@@ -1,0 +1,5 @@
+interp_sources = files(
+  'interp.c',
+  'machine.c',
+  'step.c',
+)

@@ -1,0 +1,8 @@
+ir_sources = files(
+  'analysis.c',
+  'guards.c',
+  'ir.c',
+  'print.c',
+  'serialize.c',
+  'verify.c',
+)

@@ -1,0 +1,13 @@
+jit_sources = files(
+  'cache.c',
+  'jit.c',
+  'loader.c',
+)
+llvm_sources = files(
+  'llvm/access.c',
+  'llvm/backend.c',
+  'llvm/builder.c',
+  'llvm/burst_loop.c',
+  'llvm/fallback.c',
+  'llvm/instructions.c',
+)

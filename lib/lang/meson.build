@@ -1,0 +1,18 @@
+lang_sources = files(
+  'cbpf/cbpf.c',
+  'load.c',
+  'netil/assemble.c',
+  'netil/assemble_code.c',
+  'netil/bytecode.c',
+  'netil/calls.c',
+  'netil/disassemble.c',
+  'netil/lexer.c',
+  'netil/lower.c',
+  'netil/lower_arithmetic.c',
+  'netil/lower_memory.c',
+  'netil/lower_stack.c',
+  'netil/module.c',
+  'netil/opcodes.c',
+  'netil/parser.c',
+  'netil/verify.c',
+)

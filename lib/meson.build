@@ -1,0 +1,32 @@
+lib_include = include_directories('.')
+
+# Each folder uses only those before it.
+foreach folder : ['base', 'ir', 'lang', 'interp', 'jit', 'capture', 'ports', 'graph', 'runtime']
+  subdir(folder)
+endforeach
+
+# Everything that works without DPDK.
+core_deps = [jansson, pcap, zlib]
+core = declare_dependency(
+  link_with: static_library(
+    'core',
+    base_sources + ir_sources + lang_sources + interp_sources + jit_sources + capture_sources
+    + graph_sources,
+    include_directories: lib_include,
+    dependencies: core_deps,
+  ),
+  include_directories: lib_include,
+  dependencies: core_deps,
+)
+
+code_generator = declare_dependency(sources: llvm_sources, dependencies: [core, llvm])
+
+runtime_deps = [core, dpdk, dependency('threads'), dependency('numa')] + interface_deps
+runtime = declare_dependency(
+  link_with: static_library(
+    'runtime',
+    ports_sources + interface_sources + runtime_sources,
+    dependencies: runtime_deps,
+  ),
+  dependencies: runtime_deps,
+)

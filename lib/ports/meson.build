@@ -1,0 +1,9 @@
+ports_sources = files(
+  'capture_port.c',
+  'device.c',
+  'device_lookup.c',
+  'generator.c',
+  'mbuf.c',
+  'port.c',
+)
+subdir('interface')

@@ -1,0 +1,30 @@
+#include "ports/port.h"
+
+#include "base/memory.h"
+
+struct nv_port *nv_port_open(const struct nv_port_request *request, struct nv_error *error) {
+    switch (request->spec->kind) {
+    case NV_PORT_CAPTURE:
+        return nv_capture_port_open(request, error);
+    case NV_PORT_INTERFACE:
+        return nv_interface_open(request, error);
+    case NV_PORT_DEVICE:
+        return nv_device_open(request, error);
+    case NV_PORT_GENERATOR:
+        return nv_generator_open(request, error);
+    }
+    return NULL;
+}
+
+void *nv_port_allocate(size_t size, const struct nv_port_ops *ops, const char *driver,
+                       struct nv_error *error) {
+    struct nv_port *port = nv_alloc_lines(1, size);
+    if (!port) {
+        nv_error_set(error, "out of memory");
+        return NULL;
+    }
+    port->ops = ops;
+    port->driver = driver;
+    port->rx_queues = port->tx_queues = 1;
+    return port;
+}

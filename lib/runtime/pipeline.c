@@ -1,0 +1,276 @@
+/* A pipeline's life, as the control thread leads it. */
+#include "base/clock.h"
+#include "base/log.h"
+#include "base/memory.h"
+#include "interp/interp.h"
+#include "runtime/runtime.h"
+
+#include <math.h>
+#include <poll.h>
+#include <rte_cycles.h>
+#include <rte_ring.h>
+#include <signal.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+enum {
+    /* Deliveries nest, up to the limits on nodes and on re-entries. */
+    WORKER_STACK_SIZE = 32 << 20,
+    DRAIN_POLL_MICROSECONDS = 200,
+    /* For a device, or a peer on shared memory, to take the last packets. */
+    DEVICE_LINGER_MICROSECONDS = 100000,
+    /* For answers to arrive on live ports after the captures have ended. */
+    ANSWER_WAIT_SECONDS = 1,
+};
+
+static uint64_t first_timestamp(const struct nv_graph *graph) {
+    uint64_t first = UINT64_MAX;
+    nv_each (node, &graph->nodes) {
+        struct nv_capture_reader *reader = (*node)->port.capture.reader;
+        struct nv_record record;
+        if (reader && nv_reader_peek(reader, &record) == NV_READ_RECORD)
+            first = NV_MIN(first, record.timestamp);
+    }
+    return first == UINT64_MAX ? 0 : first;
+}
+
+static bool create_pes(struct nv_pipeline *pipeline, struct nv_error *error) {
+    const struct nv_graph *graph = pipeline->graph;
+    pipeline->shared = nv_alloc_pages(graph->shared_size);
+    if (!pipeline->shared)
+        return nv_fail(error, "out of memory, with %u bytes of shared memory", graph->shared_size);
+    pipeline->first_timestamp = first_timestamp(graph);
+    nv_each (node, &graph->nodes)
+        if (!(*node)->is_port && !nv_pe_create(pipeline, *node, error))
+            return false;
+    return true;
+}
+
+static bool run_init_handlers(struct nv_pipeline *pipeline, struct nv_error *error) {
+    pipeline->nanoseconds_per_cycle = (double)NV_NANOSECONDS / (double)rte_get_tsc_hz();
+    pipeline->wall_offset =
+        nv_clock_nanoseconds(CLOCK_REALTIME) - nv_clock_nanoseconds(CLOCK_MONOTONIC);
+    nv_each (node, &pipeline->graph->nodes) {
+        struct nv_pe *pe = pipeline->pes[(*node)->index];
+        if (pe && !nv_interp_init(&pe->machine, error))
+            return false;
+        if (pe && pe->machine.exited)
+            *pipeline->options.stopping = true;
+    }
+    return true;
+}
+
+struct nv_pipeline *nv_pipeline_create(const struct nv_graph *graph,
+                                       const struct nv_run_options *options,
+                                       struct nv_error *error) {
+    struct nv_pipeline *pipeline = nv_alloc_lines(1, sizeof *pipeline);
+    if (!pipeline) {
+        nv_error_set(error, "out of memory");
+        return NULL;
+    }
+    pipeline->graph = graph;
+    pipeline->options = *options;
+    pipeline->wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    if (pipeline->wake_fd < 0)
+        nv_error_set(error, "cannot create an eventfd: %s", strerror(errno));
+    else if (nv_create_workers(pipeline, error) && create_pes(pipeline, error) &&
+             nv_eal_start(pipeline, nv_size_memory(pipeline), error) &&
+             run_init_handlers(pipeline, error) && nv_open_ports(pipeline, error) &&
+             nv_wire(pipeline, error))
+        return pipeline;
+    nv_pipeline_destroy(pipeline);
+    return NULL;
+}
+
+static bool start_ports(struct nv_pipeline *pipeline, bool captures, struct nv_error *error) {
+    nv_each (node, &pipeline->graph->nodes) {
+        struct nv_port *port = pipeline->ports[(*node)->index].port;
+        if (port && port->ops->start && nv_node_is(*node, NV_PORT_CAPTURE) == captures &&
+            !port->ops->start(port, error))
+            return nv_node_fail(pipeline->graph, *node, NULL, error);
+    }
+    return true;
+}
+
+static bool launch(struct nv_worker *worker, struct nv_error *error) {
+    cpu_set_t cpus;
+    CPU_ZERO(&cpus);
+    CPU_SET(worker->cpu, &cpus);
+    /* Signals are for the control thread. */
+    sigset_t blocked;
+    sigfillset(&blocked);
+    sigdelset(&blocked, SIGSEGV);
+    sigdelset(&blocked, SIGBUS);
+    pthread_attr_t attributes;
+    pthread_attr_init(&attributes);
+    pthread_attr_setaffinity_np(&attributes, sizeof cpus, &cpus);
+    pthread_attr_setsigmask_np(&attributes, &blocked);
+    pthread_attr_setstacksize(&attributes, WORKER_STACK_SIZE);
+    int cause = pthread_create(&worker->thread, &attributes, nv_worker_main, worker);
+    pthread_attr_destroy(&attributes);
+    worker->launched = !cause;
+    return !cause || nv_fail(error, "cannot start lcore %u on CPU %d: %s", worker->number,
+                             worker->cpu, strerror(cause));
+}
+
+/* Workers wait for this, so that no packet moves in a pipeline that only partly started. */
+static void open_gate(struct nv_pipeline *pipeline) {
+    pipeline->started = nv_monotonic_seconds();
+    pipeline->open = true;
+}
+
+bool nv_pipeline_start(struct nv_pipeline *pipeline, struct nv_error *error) {
+    for (uint32_t number = 0; number < NV_MAX_LCORES; number++)
+        if (pipeline->workers[number] && !launch(pipeline->workers[number], error))
+            return false;
+    /* Starting a capture port empties its file, so those come last. */
+    if (!start_ports(pipeline, false, error) || !start_ports(pipeline, true, error))
+        return false;
+    open_gate(pipeline);
+    return true;
+}
+
+static bool a_port_failed(const struct nv_pipeline *pipeline) {
+    for (uint32_t i = 0; i < pipeline->graph->nodes.count; i++)
+        if (pipeline->ports[i].port && pipeline->ports[i].port->failed)
+            return true;
+    return false;
+}
+
+/* When the run ends of itself, as far as is known now. */
+static double end_time(struct nv_pipeline *pipeline, double now) {
+    if (*pipeline->options.stopping || a_port_failed(pipeline))
+        return now;
+    bool drained = pipeline->has_ending_source && !pipeline->ending_sources;
+    if (drained && !pipeline->has_endless_source)
+        return now;
+    if (pipeline->options.duration > 0)
+        return pipeline->started + pipeline->options.duration;
+    if (drained && pipeline->drained == 0)
+        pipeline->drained = now;
+    return drained ? pipeline->drained + ANSWER_WAIT_SECONDS : INFINITY;
+}
+
+bool nv_pipeline_wait(struct nv_pipeline *pipeline, double seconds) {
+    double now = nv_monotonic_seconds();
+    double left = end_time(pipeline, now) - now;
+    if (left <= 0)
+        return true;
+    eventfd_t ignored;
+    if (poll(&(struct pollfd){.fd = pipeline->wake_fd, .events = POLLIN}, 1,
+             (int)(1000 * NV_MIN(left, seconds)) + 1) > 0)
+        eventfd_read(pipeline->wake_fd, &ignored);
+    now = nv_monotonic_seconds();
+    return end_time(pipeline, now) <= now;
+}
+
+/* A packet is counted as begun on the next ring before it is counted as ended on the last. */
+static bool is_drained(const struct nv_pipeline *pipeline) {
+    for (uint32_t number = 0; number < NV_MAX_LCORES; number++)
+        if (pipeline->workers[number] && !pipeline->workers[number]->quiet)
+            return false;
+    uint64_t ended = 0;
+    uint64_t begun = 0;
+    nv_each (ring, &pipeline->rings)
+        ended += (*ring)->ended;
+    nv_each (ring, &pipeline->rings)
+        begun += (*ring)->begun;
+    return ended == begun;
+}
+
+static void end_workers(struct nv_pipeline *pipeline) {
+    if (pipeline->open && !pipeline->exiting) {
+        *pipeline->options.stopping = true;
+        while (!is_drained(pipeline))
+            nv_sleep_microseconds(DRAIN_POLL_MICROSECONDS);
+        pipeline->stopped = nv_monotonic_seconds();
+    }
+    pipeline->exiting = true;
+    for (uint32_t number = 0; number < NV_MAX_LCORES; number++) {
+        struct nv_worker *worker = pipeline->workers[number];
+        if (worker && worker->launched)
+            pthread_join(worker->thread, NULL);
+        if (worker)
+            worker->launched = false;
+    }
+}
+
+static bool log_failure(const struct nv_graph *graph, const struct nv_node *node, bool failed,
+                        struct nv_error *error) {
+    if (failed) {
+        nv_node_fail(graph, node, NULL, error);
+        nv_log("%s", error->message);
+    }
+    return failed;
+}
+
+static void close_ports(struct nv_pipeline *pipeline) {
+    for (uint32_t i = 0; i < NV_MAX_NODES; i++) {
+        struct nv_port *port = pipeline->ports[i].port;
+        if (port)
+            port->ops->close(port);
+        pipeline->ports[i].port = NULL;
+    }
+}
+
+bool nv_pipeline_stop(struct nv_pipeline *pipeline) {
+    end_workers(pipeline);
+    bool failed = false;
+    bool lingers = false;
+    nv_each (node, &pipeline->graph->nodes) {
+        struct nv_port_slot *slot = &pipeline->ports[(*node)->index];
+        if (!slot->port)
+            continue;
+        if (!lingers && nv_node_is(*node, NV_PORT_DEVICE) && slot->queues_taken) {
+            lingers = true;
+            nv_sleep_microseconds(DEVICE_LINGER_MICROSECONDS);
+        }
+        slot->port->ops->totals(slot->port, &slot->totals);
+        failed |=
+            log_failure(pipeline->graph, *node, slot->port->input_failed, &slot->port->input_error);
+        failed |= log_failure(pipeline->graph, *node, slot->port->failed, &slot->port->error);
+    }
+    close_ports(pipeline);
+    pipeline->mbufs_leaked = nv_pools_in_use(&pipeline->pools);
+    return !failed;
+}
+
+int nv_pipeline_exit_status(const struct nv_pipeline *pipeline) {
+    for (uint32_t i = 0; i < pipeline->graph->nodes.count; i++)
+        if (pipeline->pes[i] && pipeline->pes[i]->machine.exited)
+            return pipeline->pes[i]->machine.exit_status;
+    return 0;
+}
+
+static void destroy_worker(struct nv_worker *worker) {
+    if (!worker)
+        return;
+    free(worker->sources.items);
+    free(worker->rings.items);
+    free(worker->outputs.items);
+    free(worker);
+}
+
+void nv_pipeline_destroy(struct nv_pipeline *pipeline) {
+    if (!pipeline)
+        return;
+    end_workers(pipeline);
+    close_ports(pipeline);
+    for (uint32_t i = 0; i < NV_MAX_NODES; i++)
+        nv_pe_destroy(pipeline->pes[i]);
+    for (uint32_t number = 0; number < NV_MAX_LCORES; number++)
+        destroy_worker(pipeline->workers[number]);
+    nv_each (ring, &pipeline->rings) {
+        rte_ring_free((*ring)->ring);
+        free(*ring);
+    }
+    nv_each (edge, &pipeline->edges)
+        free(*edge);
+    free(pipeline->rings.items);
+    free(pipeline->edges.items);
+    nv_pools_free(&pipeline->pools);
+    nv_free_pages(pipeline->shared, pipeline->graph->shared_size);
+    if (pipeline->wake_fd >= 0)
+        close(pipeline->wake_fd);
+    free(pipeline);
+}

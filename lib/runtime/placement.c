@@ -1,0 +1,51 @@
+/* Which lcores run, and on which CPUs. */
+#include "base/log.h"
+#include "base/memory.h"
+#include "runtime/runtime.h"
+
+#include <numa.h>
+
+bool nv_create_workers(struct nv_pipeline *pipeline, struct nv_error *error) {
+    nv_each (node, &pipeline->graph->nodes) {
+        bool has_work = !(*node)->is_port || (*node)->receives;
+        nv_each (other, &pipeline->graph->nodes)
+            has_work |= nv_node_reaches(*other, *node);
+        uint32_t number = (*node)->lcore;
+        if (!has_work || pipeline->workers[number])
+            continue;
+        struct nv_worker *worker = pipeline->workers[number] = nv_alloc_lines(1, sizeof *worker);
+        if (!worker)
+            return nv_fail_memory(error);
+        worker->pipeline = pipeline;
+        worker->number = number;
+        worker->reentries =
+            pipeline->graph->lock_step ? &pipeline->replay_reentries : &worker->own_reentries;
+    }
+    return true;
+}
+
+bool nv_assign_cpus(struct nv_pipeline *pipeline, const int *cpus, uint32_t cpu_count,
+                    struct nv_error *error) {
+    if (!cpu_count)
+        return nv_fail(error, "there is no CPU to run on");
+    bool warned = false;
+    for (uint32_t number = 0; number < NV_MAX_LCORES; number++) {
+        struct nv_worker *worker = pipeline->workers[number];
+        if (!worker)
+            continue;
+        worker->cpu = cpus[number % cpu_count];
+        int node = numa_available() < 0 ? 0 : numa_node_of_cpu(worker->cpu);
+        worker->socket = NV_MAX(node, 0);
+        for (uint32_t earlier = 0; earlier < number; earlier++) {
+            struct nv_worker *other = pipeline->workers[earlier];
+            if (!other || other->cpu != worker->cpu)
+                continue;
+            if (!warned)
+                nv_warn("lcores %u and %u share CPU %d, as there are too few CPUs (%u); expect "
+                        "less speed",
+                        earlier, number, worker->cpu, cpu_count);
+            warned = other->yields = worker->yields = true;
+        }
+    }
+    return true;
+}

@@ -1,0 +1,170 @@
+/*
+ * The parts of a running pipeline.
+ *
+ * A worker is a pinned thread. It polls its sources and rings and pushes each burst along edges,
+ * depth first, until every packet is sent, queued on a ring or dropped. Whatever a worker writes
+ * belongs to it alone; the control thread reads it once the workers have ended.
+ */
+#pragma once
+
+#include "jit/jit.h"
+#include "ports/port.h"
+#include "runtime/pipeline.h"
+
+#include <pthread.h>
+
+enum {
+    NV_DEFAULT_RING_SIZE = 1024
+};
+
+struct nv_edge;
+
+/* Takes over all the packets; there are 1 to NV_LANE_CAPACITY of them. */
+typedef void nv_delivery(struct nv_edge *edge, struct rte_mbuf **packets, uint32_t count);
+
+/* One worker's way to a NetPE's input, a ring, a port, or nowhere. */
+struct nv_edge {
+    nv_delivery *deliver;
+    struct nv_worker *worker;
+    struct nv_pe *pe;
+    struct nv_ring *ring;
+    struct nv_port *port;
+    const struct nv_node *port_node;
+    uint32_t number; /* of the NetPE's input, or the port's queue */
+    bool stalled;    /* a replay gave up waiting for the port */
+    uint64_t passed, dropped;
+    char drop_name[2 * NV_NAME_SIZE + 16];
+};
+
+struct nv_pe {
+    struct nv_machine machine; /* first, so that the host's callbacks can find the rest */
+    nv_burst_function *burst;
+    const struct nv_node *node;
+    struct nv_worker *worker;
+    struct nv_edge **edges; /* for each lane */
+    struct nv_native_code code;
+    bool on_cycle;
+    uint32_t depth; /* of deliveries to it that are in progress */
+    uint64_t packets_in, packets_out;
+    uint64_t looping, after_exit; /* dropped */
+};
+
+/* One link between two lcores. */
+struct nv_ring {
+    struct rte_ring *ring;
+    struct nv_edge *onward; /* the consumer's */
+    const struct nv_node *to;
+    uint32_t rank; /* rises along every path that has no cycle */
+    bool on_cycle;
+    /* Packets queued, and packets whose handling has ended. Equal on all rings: nothing moves. */
+    _Alignas(128) _Atomic uint64_t begun;
+    uint64_t looping;
+    _Alignas(128) _Atomic uint64_t ended;
+};
+
+/* A receive queue. */
+struct nv_source {
+    struct nv_port *port;
+    const struct nv_node *node;
+    struct nv_edge *edge;
+    uint16_t queue;
+    uint32_t meta_start, meta_end; /* the bytes of metadata to clear in each packet */
+    bool ends;                     /* by itself: a capture, or a generator with a count */
+    bool ended;
+    uint64_t received;
+};
+
+struct nv_worker {
+    struct nv_pipeline *pipeline;
+    uint32_t number;
+    int cpu, socket;
+    bool yields; /* it shares its CPU */
+    struct rte_mempool *pool;
+    NV_VECTOR(struct nv_source) sources;
+    NV_VECTOR(struct nv_ring *) rings;   /* that it consumes */
+    NV_VECTOR(struct nv_edge *) outputs; /* one for each transmit queue that it owns */
+
+    uint32_t *reentries, own_reentries; /* of NetPEs on a cycle, by the burst in progress */
+    uint64_t anchor_cycles, anchor_time, last_time;
+    uint64_t busy_cycles, idle_cycles;
+
+    pthread_t thread;
+    bool launched;
+    atomic_bool quiet; /* it receives no more */
+};
+
+struct nv_port_slot {
+    struct nv_port *port;
+    char driver[NV_NAME_SIZE];
+    bool has_one_sender; /* its own lcore; others reach it by ring */
+    uint32_t queues_taken;
+    struct nv_port_totals totals;
+};
+
+struct nv_pipeline {
+    const struct nv_graph *graph;
+    struct nv_run_options options;
+    struct nv_pools pools;
+    uint8_t *shared;
+    struct nv_port_slot ports[NV_MAX_NODES]; /* by node */
+    struct nv_pe *pes[NV_MAX_NODES];
+    struct nv_worker *workers[NV_MAX_LCORES]; /* NULL for an lcore with no work */
+    NV_VECTOR(struct nv_ring *) rings;
+    NV_VECTOR(struct nv_edge *) edges;
+
+    double nanoseconds_per_cycle;
+    uint64_t wall_offset; /* wall-clock less monotonic time, at the start */
+    int wake_fd;          /* wakes the control thread */
+    bool has_endless_source, has_ending_source;
+    atomic_uint ending_sources; /* that have not ended yet */
+    atomic_bool open;           /* the workers may begin */
+    atomic_bool exiting;        /* the workers may return */
+    double started, drained, stopped;
+    uint64_t mbufs_leaked;
+
+    uint64_t first_timestamp; /* of a replay */
+
+    /* In lock step, where one worker runs at a time. */
+    _Alignas(128) uint32_t replay_reentries;
+    atomic_uint handovers; /* in progress */
+};
+
+/* eal.c */
+bool nv_eal_start(struct nv_pipeline *pipeline, size_t memory, struct nv_error *error);
+
+/* placement.c */
+bool nv_create_workers(struct nv_pipeline *pipeline, struct nv_error *error);
+bool nv_assign_cpus(struct nv_pipeline *pipeline, const int *cpus, uint32_t cpu_count,
+                    struct nv_error *error);
+
+/* sizing.c: sets the pools' parameters and returns the DPDK memory needed. */
+size_t nv_size_memory(struct nv_pipeline *pipeline);
+uint32_t nv_ring_size(const struct nv_graph *graph);
+bool nv_link_is_on_cycle(const struct nv_node *from, const struct nv_node *to);
+
+/* pe.c */
+bool nv_pe_create(struct nv_pipeline *pipeline, const struct nv_node *node, struct nv_error *error);
+void nv_pe_destroy(struct nv_pe *pe);
+nv_delivery nv_deliver_to_pe;
+
+/* wiring.c */
+bool nv_open_ports(struct nv_pipeline *pipeline, struct nv_error *error);
+bool nv_wire(struct nv_pipeline *pipeline, struct nv_error *error);
+
+/* edges.c */
+nv_delivery nv_deliver_nowhere, nv_deliver_to_port, nv_deliver_to_port_patiently;
+nv_delivery nv_deliver_to_ring, nv_deliver_to_ring_patiently, nv_deliver_in_lock_step;
+/* Handles one burst from each of the worker's rings of at least this rank. */
+uint32_t nv_poll_rings(struct nv_worker *worker, uint32_t least_rank);
+
+/* worker.c */
+void *nv_worker_main(void *argument);
+uint64_t nv_worker_time(struct nv_worker *worker);
+void nv_wake_control(const struct nv_pipeline *pipeline);
+/* Lets others run while this worker waits for another. */
+void nv_worker_relax(const struct nv_worker *worker);
+
+static inline void nv_drop_packets(struct rte_mbuf **packets, uint32_t count, uint64_t *counter) {
+    *counter += count;
+    rte_pktmbuf_free_bulk(packets, count);
+}

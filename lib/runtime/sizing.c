@@ -1,0 +1,76 @@
+/* How many buffers a pipeline needs, and how large. */
+#include "ports/device_lookup.h"
+#include "runtime/runtime.h"
+
+#include <rte_ether.h>
+
+enum {
+    BASE_MBUFS = 4096,
+    LCORE_CACHE = 256,
+    /* A ring's header, and the rounding of its size up to a power of two. */
+    RING_OVERHEAD = 4096,
+};
+
+uint32_t nv_ring_size(const struct nv_graph *graph) {
+    return graph->ring_size ? graph->ring_size : NV_DEFAULT_RING_SIZE;
+}
+
+bool nv_link_is_on_cycle(const struct nv_node *from, const struct nv_node *to) {
+    return !from->is_port && !to->is_port && nv_node_reaches(to, from);
+}
+
+struct demand {
+    uint64_t rings, lcores, descriptors;
+    uint32_t largest_mtu;
+    uint32_t devices;
+    bool needs_meta;
+};
+
+static void add_device(struct nv_pipeline *pipeline, const struct nv_device_spec *device,
+                       struct demand *demand) {
+    uint64_t rx = device->rx_descriptors ? device->rx_descriptors : NV_DEFAULT_DESCRIPTORS;
+    uint64_t tx = device->tx_descriptors ? device->tx_descriptors : NV_DEFAULT_DESCRIPTORS;
+    demand->descriptors += rx * NV_MAX(device->rx_queues, 1) + tx * demand->lcores;
+    demand->largest_mtu = NV_MAX(demand->largest_mtu, device->mtu);
+    demand->devices++;
+    pipeline->pools.serves_hardware |= nv_device_is_pci(device->devargs);
+}
+
+static struct demand measure(struct nv_pipeline *pipeline) {
+    struct demand demand = {.needs_meta = pipeline->graph->info_size > 0};
+    for (uint32_t number = 0; number < NV_MAX_LCORES; number++)
+        demand.lcores += pipeline->workers[number] != NULL;
+    nv_each (entry, &pipeline->graph->nodes) {
+        const struct nv_node *node = *entry;
+        demand.needs_meta |= nv_node_is(node, NV_PORT_CAPTURE);
+        if (nv_node_is(node, NV_PORT_DEVICE))
+            add_device(pipeline, &node->port.device, &demand);
+        nv_each (terminal, &node->terminals) {
+            if (!terminal->target || terminal->target->lcore == node->lcore)
+                continue;
+            demand.rings++;
+            demand.needs_meta |= nv_link_is_on_cycle(node, terminal->target);
+        }
+    }
+    return demand;
+}
+
+size_t nv_size_memory(struct nv_pipeline *pipeline) {
+    const struct nv_graph *graph = pipeline->graph;
+    struct nv_pools *pools = &pipeline->pools;
+    struct demand demand = measure(pipeline);
+    uint64_t queued = demand.rings * nv_ring_size(graph);
+    uint64_t wanted = BASE_MBUFS + queued + demand.descriptors + 2 * LCORE_CACHE * demand.lcores;
+    pools->mbuf_count = graph->mbufs ? graph->mbufs : (uint32_t)NV_MIN(wanted, NV_MOST_MBUFS);
+    /* A cache swells to one and a half times its size; all of them must leave half the pool. */
+    pools->cache_size =
+        (uint32_t)NV_MIN(LCORE_CACHE, pools->mbuf_count / (4 * (demand.lcores + 1)));
+    pools->meta_size = demand.needs_meta ? sizeof(struct nv_packet_meta) + graph->info_size : 0;
+
+    size_t memory = nv_pools_bytes(pools, NV_SEGMENT_SIZE) + 2 * queued * sizeof(void *) +
+                    demand.rings * RING_OVERHEAD;
+    /* A device that cannot scatter a jumbo frame gets a pool of its own. */
+    if (demand.largest_mtu > RTE_ETHER_MTU)
+        memory += demand.devices * nv_pools_bytes(pools, demand.largest_mtu + NV_SEGMENT_SIZE);
+    return memory;
+}

@@ -1,0 +1,141 @@
+/* Gathers the workers' counters into the document that docs/statistics.md describes. */
+#include "runtime/runtime.h"
+
+#include <rte_ring.h>
+
+enum {
+    STATS_VERSION = 1
+};
+
+struct report {
+    const struct nv_pipeline *pipeline;
+    json_t *ports, *pes, *lcores, *drops;
+    uint64_t received, created, sent, dropped, held;
+    bool failed;
+};
+
+static json_int_t number(uint64_t value) {
+    return (json_int_t)value;
+}
+
+static void put(struct report *report, json_t *object, const char *key, json_t *value) {
+    report->failed |= json_object_set_new(object, key, value) != 0;
+}
+
+static void add_to(struct report *report, json_t *object, const char *key, uint64_t count) {
+    if (count)
+        put(report, object, key,
+            json_integer(json_integer_value(json_object_get(object, key)) + number(count)));
+}
+
+static void add_drops(struct report *report, const char *key, uint64_t count) {
+    add_to(report, report->drops, key, count);
+    report->dropped += count;
+}
+
+static void add_node_drops(struct report *report, const struct nv_node *node, const char *reason,
+                           uint64_t count) {
+    char key[3 * NV_NAME_SIZE];
+    snprintf(key, sizeof key, "%s/%s", node->name, reason);
+    add_drops(report, key, count);
+}
+
+static void report_port(struct report *report, const struct nv_node *node) {
+    static const char *const tx_drop_names[NV_TX_DROP_COUNT] = {"tx_full", "tx_too_long",
+                                                                "tx_too_short", "tx_failed"};
+    const struct nv_pipeline *pipeline = report->pipeline;
+    const struct nv_port_slot *slot = &pipeline->ports[node->index];
+    const struct nv_port_totals *totals = &slot->totals;
+    uint64_t received = 0;
+    uint64_t sent = 0;
+    if (node->receives)
+        nv_each (source, &pipeline->workers[node->lcore]->sources)
+            received += source->node == node ? source->received : 0;
+    nv_each (edge, &pipeline->edges)
+        sent += (*edge)->port_node == node ? (*edge)->passed : 0;
+    for (int reason = 0; reason < NV_TX_DROP_COUNT; reason++) {
+        add_node_drops(report, node, tx_drop_names[reason], totals->tx_dropped[reason]);
+        sent -= totals->tx_dropped[reason];
+    }
+    report->received += received;
+    report->sent += sent;
+    put(report, report->ports, node->name,
+        json_pack("{ss sI sI sI sI sI sI sI sI}", "driver", slot->driver, "rx_packets",
+                  number(received), "tx_packets", number(sent), "rx_bytes",
+                  number(totals->rx_bytes), "tx_bytes", number(totals->tx_bytes), "rx_missed",
+                  number(totals->rx_missed), "rx_no_buffer", number(totals->rx_no_buffer),
+                  "rx_errors", number(totals->rx_errors), "tx_errors", number(totals->tx_errors)));
+}
+
+/* Adds the program's own drops to the report, and returns its faults. */
+static json_t *report_reasons(struct report *report, const struct nv_pe *pe) {
+    const struct nv_machine *machine = &pe->machine;
+    json_t *faults = json_object();
+    for (uint32_t i = 0; i < machine->program->reasons.count; i++) {
+        const struct ir_reason *reason = &machine->program->reasons.items[i];
+        char name[NV_NAME_SIZE + 16];
+        snprintf(name, sizeof name, reason->is_fault ? "%s:%u" : "%s", reason->name, reason->line);
+        add_node_drops(report, pe->node, name, machine->drops[i]);
+        if (reason->is_fault)
+            add_to(report, faults, name, machine->drops[i] + machine->empty_faults[i]);
+    }
+    return faults;
+}
+
+static void report_pe(struct report *report, const struct nv_pe *pe) {
+    uint64_t dropped_before = report->dropped;
+    json_t *faults = report_reasons(report, pe);
+    add_node_drops(report, pe->node, "loop_limit", pe->looping);
+    add_node_drops(report, pe->node, "exit", pe->after_exit);
+    report->created += pe->machine.created;
+    put(report, report->pes, pe->node->name,
+        json_pack("{si sI sI sI sI so}", "lcore", (int)pe->node->lcore, "packets_in",
+                  number(pe->packets_in), "packets_out", number(pe->packets_out), "created",
+                  number(pe->machine.created), "dropped", number(report->dropped - dropped_before),
+                  "faults", faults));
+}
+
+static void report_worker(struct report *report, const struct nv_worker *worker) {
+    report->failed |=
+        json_array_append_new(report->lcores,
+                              json_pack("{si si sI sI}", "lcore", (int)worker->number, "cpu",
+                                        worker->cpu, "busy_cycles", number(worker->busy_cycles),
+                                        "idle_cycles", number(worker->idle_cycles))) != 0;
+}
+
+json_t *nv_pipeline_stats(const struct nv_pipeline *pipeline) {
+    struct report report = {.pipeline = pipeline,
+                            .ports = json_object(),
+                            .pes = json_object(),
+                            .lcores = json_array(),
+                            .drops = json_object()};
+    nv_each (node, &pipeline->graph->nodes) {
+        if ((*node)->is_port)
+            report_port(&report, *node);
+        else
+            report_pe(&report, pipeline->pes[(*node)->index]);
+    }
+    nv_each (edge, &pipeline->edges)
+        add_drops(&report, (*edge)->drop_name, (*edge)->dropped);
+    nv_each (ring, &pipeline->rings) {
+        add_node_drops(&report, (*ring)->to, "loop_limit", (*ring)->looping);
+        report.held += rte_ring_count((*ring)->ring);
+    }
+    for (uint32_t lcore = 0; lcore < NV_MAX_LCORES; lcore++)
+        if (pipeline->workers[lcore])
+            report_worker(&report, pipeline->workers[lcore]);
+
+    json_t *totals = json_pack("{sI sI sI sI sI}", "received", number(report.received), "created",
+                               number(report.created), "sent", number(report.sent), "dropped",
+                               number(report.dropped), "held", number(report.held));
+    json_t *stats = json_pack(
+        "{si ss ss sf so so so so so sI}", "version", STATS_VERSION, "name", pipeline->options.name,
+        "engine", pipeline->options.engine == NV_ENGINE_JIT ? "jit" : "interp", "seconds",
+        pipeline->stopped - pipeline->started, "ports", report.ports, "pes", report.pes, "lcores",
+        report.lcores, "drops", report.drops, "totals", totals, "mbufs_leaked",
+        number(pipeline->mbufs_leaked));
+    if (!report.failed)
+        return stats;
+    json_decref(stats);
+    return NULL;
+}

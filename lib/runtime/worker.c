@@ -1,0 +1,163 @@
+/* The polling loop. */
+#include "base/clock.h"
+#include "runtime/runtime.h"
+
+#include <rte_cycles.h>
+#include <rte_lcore.h>
+#include <sys/eventfd.h>
+
+enum {
+    HOUSEKEEPING_PER_SECOND = 1000,
+    /* A replay that has been idle this long is waiting on a pipe, and may as well sleep. */
+    IDLE_MILLISECONDS_BEFORE_SLEEP = 5,
+    SLEEP_MICROSECONDS = 500,
+    GATE_POLL_MICROSECONDS = 100,
+};
+
+void nv_wake_control(const struct nv_pipeline *pipeline) {
+    eventfd_write(pipeline->wake_fd, 1);
+}
+
+void nv_worker_relax(const struct nv_worker *worker) {
+    /* A replay promises no latency, and may well run beside other work. */
+    if (worker->yields || worker->pipeline->graph->replays)
+        sched_yield();
+}
+
+/* DPDK knows the TSC's rate only roughly, so the clock is set anew every millisecond. */
+static void anchor_clock(struct nv_worker *worker) {
+    worker->anchor_time = nv_clock_nanoseconds(CLOCK_MONOTONIC) + worker->pipeline->wall_offset;
+    worker->anchor_cycles = rte_rdtsc();
+}
+
+uint64_t nv_worker_time(struct nv_worker *worker) {
+    if (!worker->anchor_time)
+        anchor_clock(worker);
+    int64_t cycles = (int64_t)(rte_rdtsc() - worker->anchor_cycles);
+    uint64_t time = worker->anchor_time +
+                    (uint64_t)((double)NV_MAX(cycles, 0) * worker->pipeline->nanoseconds_per_cycle);
+    worker->last_time = NV_MAX(worker->last_time, time);
+    return worker->last_time;
+}
+
+static void flush_outputs(struct nv_worker *worker) {
+    nv_each (output, &worker->outputs) {
+        struct nv_port *port = (*output)->port;
+        if (port->ops->flush)
+            port->ops->flush(port, (uint16_t)(*output)->number);
+    }
+}
+
+static void note_end(struct nv_worker *worker, struct nv_source *source) {
+    source->ended = true;
+    worker->pipeline->ending_sources -= source->ends;
+    nv_wake_control(worker->pipeline);
+}
+
+static NV_ALWAYS_INLINE uint32_t poll_source(struct nv_worker *worker, struct nv_source *source,
+                                             uint16_t most) {
+    struct rte_mbuf *packets[NV_BURST];
+    struct nv_port *port = source->port;
+    uint32_t count = port->ops->receive(port, source->queue, packets, most);
+    if (count) {
+        for (uint32_t i = 0; source->meta_end && i < count; i++)
+            memset((char *)&nv_packet_of(packets[i])->meta + source->meta_start, 0,
+                   source->meta_end - source->meta_start);
+        source->received += count;
+        *worker->reentries = 0;
+        source->edge->deliver(source->edge, packets, count);
+    }
+    if (nv_unlikely(port->drained))
+        note_end(worker, source);
+    return count;
+}
+
+static uint32_t poll_live(struct nv_worker *worker) {
+    uint32_t count = 0;
+    nv_each (source, &worker->sources)
+        if (!source->ended)
+            count += poll_source(worker, source, NV_BURST);
+    return count;
+}
+
+/* The capture whose next packet is the oldest, or that is at its end; NULL if one must wait. */
+static struct nv_source *next_in_time(struct nv_worker *worker) {
+    struct nv_source *oldest = NULL;
+    uint64_t oldest_time = 0;
+    nv_each (source, &worker->sources) {
+        if (source->ended)
+            continue;
+        struct nv_record record;
+        enum nv_read_result result = nv_reader_peek(source->node->port.capture.reader, &record);
+        if (result != NV_READ_RECORD)
+            return result == NV_READ_NOT_YET ? NULL : source;
+        if (!oldest || record.timestamp < oldest_time) {
+            oldest = source;
+            oldest_time = record.timestamp;
+        }
+    }
+    return oldest;
+}
+
+static uint32_t poll_replay(struct nv_worker *worker) {
+    bool singly = worker->sources.count > 1 || worker->pipeline->graph->lock_step;
+    struct nv_source *source = next_in_time(worker);
+    return source ? poll_source(worker, source, singly ? 1 : NV_BURST) : 0;
+}
+
+static uint32_t poll_inputs(struct nv_worker *worker, const atomic_bool *stopping, bool replays) {
+    uint32_t count = worker->rings.count ? nv_poll_rings(worker, 0) : 0;
+    if (nv_unlikely(atomic_load_explicit(stopping, memory_order_relaxed)))
+        worker->quiet = true;
+    else
+        count += replays ? poll_replay(worker) : poll_live(worker);
+    return count;
+}
+
+static void run(struct nv_worker *worker) {
+    const struct nv_pipeline *pipeline = worker->pipeline;
+    const atomic_bool *stopping = pipeline->options.stopping;
+    const bool replays = pipeline->graph->replays;
+    const uint64_t period = rte_get_tsc_hz() / HOUSEKEEPING_PER_SECOND;
+    uint64_t before = rte_rdtsc();
+    uint64_t last_busy = before;
+    uint64_t next_housekeeping = before + period;
+    for (;;) {
+        uint32_t count = poll_inputs(worker, stopping, replays);
+        if (!count) {
+            if (pipeline->exiting)
+                return;
+            if (replays && before - last_busy > IDLE_MILLISECONDS_BEFORE_SLEEP * period)
+                nv_sleep_microseconds(SLEEP_MICROSECONDS);
+            else
+                nv_worker_relax(worker);
+        }
+        if (nv_unlikely(before >= next_housekeeping)) {
+            flush_outputs(worker);
+            worker->anchor_time = 0;
+            next_housekeeping = before + period;
+        }
+        uint64_t after = rte_rdtsc();
+        *(count ? &worker->busy_cycles : &worker->idle_cycles) += after - before;
+        last_busy = count ? after : last_busy;
+        before = after;
+    }
+}
+
+void *nv_worker_main(void *argument) {
+    struct nv_worker *worker = argument;
+    char name[16];
+    snprintf(name, sizeof name, "netvm-lcore%u", worker->number);
+    pthread_setname_np(pthread_self(), name);
+    /* This gives the thread its mbuf caches. Without a free lcore id it runs, only slower. */
+    bool registered = rte_thread_register() == 0;
+    while (!worker->pipeline->open && !worker->pipeline->exiting)
+        nv_sleep_microseconds(GATE_POLL_MICROSECONDS);
+    if (worker->pipeline->open) {
+        run(worker);
+        flush_outputs(worker);
+    }
+    if (registered)
+        rte_thread_unregister();
+    return NULL;
+}

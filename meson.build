@@ -1,0 +1,56 @@
+project(
+  'netvm',
+  'c',
+  version: '0.1.0',
+  meson_version: '>=1.0.0',
+  default_options: ['c_std=gnu11', 'warning_level=2', 'optimization=2', 'debug=true'],
+)
+
+cc = meson.get_compiler('c')
+compiler_dir = get_option('libexecdir') / 'netvm'
+add_project_arguments(
+  '-D_GNU_SOURCE',
+  '-DNETVM_VERSION="@0@"'.format(meson.project_version()),
+  '-DNETVM_JIT_PATH="@0@"'.format(get_option('prefix') / compiler_dir / 'netvm-jit'),
+  '-Wshadow',
+  '-Wstrict-prototypes',
+  '-Wmissing-prototypes',
+  language: 'c',
+)
+
+dpdk = dependency('libdpdk', version: '>=22.11', include_type: 'system')
+jansson = dependency('jansson', version: '>=2.14')
+pcap = dependency('libpcap', version: '>=1.10', include_type: 'system')
+zlib = dependency('zlib')
+
+# An unversioned llvm-config is often older than the newest one installed.
+llvm_config = find_program(
+  'llvm-config-19', 'llvm-config-18', 'llvm-config-17', 'llvm-config-16', 'llvm-config-15',
+  'llvm-config',
+  version: '>=15',
+)
+llvm_libdir = run_command(llvm_config, '--libdir', check: true).stdout().strip()
+llvm = declare_dependency(
+  compile_args: ['-isystem', run_command(llvm_config, '--includedir', check: true).stdout().strip()],
+  link_args: ['-L' + llvm_libdir] + run_command(llvm_config, '--libs', check: true).stdout().split(),
+)
+
+subdir('lib')
+subdir('app')
+
+# Defined here so that they land at the top of the build folder.
+netvm = executable('netvm', netvm_sources, dependencies: runtime, install: true)
+netvm_jit = executable(
+  'netvm-jit',
+  netvm_jit_sources,
+  dependencies: code_generator,
+  install: true,
+  install_dir: compiler_dir,
+)
+
+install_subdir('configs', install_dir: get_option('datadir') / 'netvm')
+install_subdir('docs', install_dir: get_option('datadir') / 'doc' / 'netvm', strip_directory: true)
+
+if get_option('tests')
+  subdir('test')
+endif
