@@ -214,19 +214,19 @@ static bool open_sockets(struct af_packet *self, const struct nv_port_request *r
         return false;
     if (!request->receives)
         return true;
-    if (!nv_packet_ring_open(&self->ring, netdev, request->spec->interface.observe, error))
+    bool observe = request->spec->interface.observe;
+    if (!nv_packet_ring_open(&self->ring, netdev, observe, error))
         return false;
-    return !netdev->loopback || !request->tx_queues || refuse_own_frames(self, error);
+    return !netdev->loopback || observe || refuse_own_frames(self, error);
 }
 
 struct nv_port *nv_af_packet_open(const struct nv_port_request *request,
                                   const struct nv_netdev *netdev, struct nv_error *error) {
-    struct af_packet *self = nv_interface_new(sizeof *self, request, netdev, error);
+    struct af_packet *self =
+        nv_interface_new(sizeof *self, &operations, "af_packet", request, netdev, error);
     if (!self)
         return NULL;
     struct nv_port *port = &self->interface.port;
-    port->ops = &operations;
-    port->driver = "af_packet";
     if (open_sockets(self, request, error))
         return port;
     close_port(port);

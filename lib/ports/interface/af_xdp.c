@@ -219,12 +219,10 @@ struct nv_port *nv_af_xdp_open(const struct nv_port_request *request,
     if (!check_suitable(netdev, error))
         return NULL;
     struct af_xdp *self = nv_interface_new(sizeof *self + netdev->rx_queues * sizeof *self->sockets,
-                                           request, netdev, error);
+                                           &operations, "af_xdp", request, netdev, error);
     if (!self)
         return NULL;
     struct nv_port *port = &self->interface.port;
-    port->ops = &operations;
-    port->driver = "af_xdp";
     uint32_t two_way_queues = NV_MIN(netdev->rx_queues, netdev->tx_queues);
     port->tx_queues = (uint16_t)NV_MIN(port->tx_queues, two_way_queues);
     self->socket_count = request->receives ? netdev->rx_queues : port->tx_queues;

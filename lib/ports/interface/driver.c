@@ -13,20 +13,18 @@ enum {
     CHECKS_PER_SECOND = 10
 };
 
-void *nv_interface_new(size_t size, const struct nv_port_request *request,
-                       const struct nv_netdev *netdev, struct nv_error *error) {
+void *nv_interface_new(size_t size, const struct nv_port_ops *ops, const char *driver,
+                       const struct nv_port_request *request, const struct nv_netdev *netdev,
+                       struct nv_error *error) {
     struct rte_mempool *pool = NULL;
     if (request->receives) {
         pool = nv_pools_get(request->pools, request->socket, NV_SEGMENT_SIZE, error);
         if (!pool)
             return NULL;
     }
-    struct nv_interface *interface = aligned_alloc(alignof(struct nv_interface), size);
-    if (!interface) {
-        nv_error_set(error, "out of memory");
+    struct nv_interface *interface = nv_port_allocate(size, ops, driver, error);
+    if (!interface)
         return NULL;
-    }
-    memset(interface, 0, size);
     interface->port.rx_queues = request->receives;
     interface->port.tx_queues = (uint16_t)NV_MIN(NV_MAX(request->tx_queues, 1), NV_MAX_QUEUES);
     interface->netdev = *netdev;

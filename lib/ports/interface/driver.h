@@ -29,8 +29,9 @@ struct nv_port *nv_af_packet_open(const struct nv_port_request *request,
                                   const struct nv_netdev *netdev, struct nv_error *error);
 
 /* Allocates `size` zeroed bytes of driver state, with one receive queue at most. */
-void *nv_interface_new(size_t size, const struct nv_port_request *request,
-                       const struct nv_netdev *netdev, struct nv_error *error);
+void *nv_interface_new(size_t size, const struct nv_port_ops *ops, const char *driver,
+                       const struct nv_port_request *request, const struct nv_netdev *netdev,
+                       struct nv_error *error);
 
 /* The shared parts of start(), totals() and close(). */
 bool nv_interface_start(struct nv_interface *interface, struct nv_error *error);

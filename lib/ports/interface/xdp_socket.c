@@ -1,11 +1,11 @@
 #include "ports/interface/xdp_socket.h"
 
 #include "base/clock.h"
+#include "base/memory.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <string.h>
-#include <sys/mman.h>
 #include <sys/socket.h>
 
 /* Multi-buffer sockets came with Linux 6.6, which may be newer than the headers. */
@@ -104,11 +104,9 @@ bool nv_xdp_socket_open(struct nv_xdp_socket *socket, const struct nv_netdev *ne
     socket->buffer_size = netdev->mtu <= SMALL_BUFFER_MTU ? SMALL_BUFFER : LARGE_BUFFER;
     socket->area_size =
         (size_t)socket->buffer_size * (plan->rx_buffers + (plan->sends ? NV_XDP_TX_BUFFERS : 0));
-    void *area =
-        mmap(NULL, socket->area_size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (area == MAP_FAILED)
+    socket->area = nv_alloc_pages(socket->area_size);
+    if (!socket->area)
         return nv_fail_memory(error);
-    socket->area = area;
     if (!create_umem(socket, netdev, plan, error) || !bind_queue(socket, netdev, plan, error))
         return false;
     socket->fd = xsk_socket__fd(socket->xsk);
@@ -120,8 +118,7 @@ bool nv_xdp_socket_open(struct nv_xdp_socket *socket, const struct nv_netdev *ne
 void nv_xdp_socket_close(struct nv_xdp_socket *socket) {
     xsk_socket__delete(socket->xsk);
     xsk_umem__delete(socket->umem);
-    if (socket->area)
-        munmap(socket->area, socket->area_size);
+    nv_free_pages(socket->area, socket->area_size);
 }
 
 uint32_t nv_xdp_socket_take(struct nv_xdp_socket *socket, uint8_t *scratch, uint8_t **frame) {
