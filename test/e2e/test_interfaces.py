@@ -411,7 +411,7 @@ def test_loopback_does_not_return_our_own_frames(network):
 
 @pytest.mark.parametrize("set_up, name, prefix, words", [
     (None, "veht-a", [], "did you mean 'veth-a'?"),
-    (None, "a-name-too-long-for-linux", [], "`ip link` lists"),
+    (None, "nothing-like-it", [], "`ip link` lists"),
     ("ip link set veth-a down", "veth-a", [], "sudo ip link set veth-a up"),
     ("ip tuntap add tunnel mode tun", "tunnel", [], "not an Ethernet interface"),
     (None, "veth-a", without("net_raw"), "sudo setcap cap_net_raw+ep /"),
