@@ -19,9 +19,10 @@ enum {
     STANDARD_STREAMS = 3,
 };
 
-/* The compiler stands beside the program in a build folder, and under libexec once installed. */
+/* The compiler stands at the top of a build folder, and under libexec once installed. */
 static bool find_compiler(char path[PATH_MAX], struct nv_error *error) {
-    static const char *const relative[] = {"netvm-jit", "../libexec/netvm/netvm-jit"};
+    static const char *const relative[] = {"netvm-jit", "../netvm-jit",
+                                           "../libexec/netvm/netvm-jit"};
     char program[PATH_MAX] = "";
     bool known = readlink("/proc/self/exe", program, sizeof program - 1) > 0;
     for (size_t i = 0; known && i < NV_COUNT(relative); i++) {

@@ -35,7 +35,7 @@ void nv_deliver_to_port_patiently(struct nv_edge *edge, struct rte_mbuf **packet
         if (taken) {
             edge->stalled = false;
             deadline = 0;
-        } else if (edge->stalled || *edge->worker->pipeline->options.stopping) {
+        } else if (edge->stalled) {
             nv_drop_packets(packets, count, &edge->dropped);
             return;
         } else {

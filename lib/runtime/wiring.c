@@ -66,6 +66,25 @@ static struct nv_edge *new_edge(struct nv_worker *worker, nv_delivery *deliver,
     return edge;
 }
 
+/* A capture has no pace of its own, so what comes from captures alone can wait for room. */
+static bool can_wait(const struct nv_graph *graph, const struct nv_node *to) {
+    nv_each (source, &graph->nodes)
+        if ((*source)->receives && nv_node_reaches(*source, to) &&
+            !nv_node_is(*source, NV_PORT_CAPTURE))
+            return false;
+    return true;
+}
+
+static nv_delivery *ring_policy(const struct nv_graph *graph, const struct nv_node *to) {
+    if (graph->lock_step)
+        return nv_deliver_in_lock_step;
+    /* Waiting around a cycle could deadlock. In a replay, a cycle that packets reach is a join. */
+    nv_each (node, &graph->nodes)
+        if (!graph->replays && !(*node)->is_port && nv_node_reaches(*node, *node))
+            return nv_deliver_to_ring;
+    return can_wait(graph, to) ? nv_deliver_to_ring_patiently : nv_deliver_to_ring;
+}
+
 static struct nv_edge *edge_to_port(struct nv_worker *worker, const struct nv_node *node,
                                     struct nv_error *error) {
     struct nv_pipeline *pipeline = worker->pipeline;
@@ -74,7 +93,7 @@ static struct nv_edge *edge_to_port(struct nv_worker *worker, const struct nv_no
         if ((*output)->port == slot->port)
             return *output;
     struct nv_edge *edge = new_edge(
-        worker, pipeline->graph->replays ? nv_deliver_to_port_patiently : nv_deliver_to_port,
+        worker, can_wait(pipeline->graph, node) ? nv_deliver_to_port_patiently : nv_deliver_to_port,
         error);
     if (!edge || !(nv_push(&worker->outputs, edge) || nv_fail_memory(error)))
         return NULL;
@@ -97,7 +116,7 @@ static struct nv_edge *local_edge(struct nv_worker *worker, const struct nv_term
     return edge;
 }
 
-/* More nodes lie upstream of a link's end than of its start; the index breaks ties. */
+/* More nodes lie upstream of a link's end than of its start. The index breaks ties. */
 static uint32_t rank_of(const struct nv_graph *graph, const struct nv_node *to) {
     uint32_t upstream = 0;
     nv_each (node, &graph->nodes)
@@ -137,11 +156,7 @@ static struct nv_edge *ring_edge(struct nv_worker *worker, const struct nv_node 
     ring->to = link->target;
     ring->rank = rank_of(graph, link->target);
     ring->on_cycle = nv_link_is_on_cycle(from, link->target);
-    struct nv_edge *edge = new_edge(worker,
-                                    graph->lock_step ? nv_deliver_in_lock_step
-                                    : graph->replays ? nv_deliver_to_ring_patiently
-                                                     : nv_deliver_to_ring,
-                                    error);
+    struct nv_edge *edge = new_edge(worker, ring_policy(graph, link->target), error);
     if (edge) {
         edge->ring = ring;
         snprintf(edge->drop_name, sizeof edge->drop_name, "%s/ring_full", link->target->name);

@@ -1,0 +1,157 @@
+/*
+ * Times one filter on packets in memory: our two engines, libpcap's interpreter and rte_bpf's JIT.
+ * Each sorts the same bursts of mbufs into kept and dropped, and all must keep the same packets.
+ *
+ * usage: bench_filters CAPTURE ROUNDS EXPRESSION [PROGRAM]
+ * With PROGRAM, our engines run that NetIL in place of the expression. Prints a JSON line a round.
+ */
+#include "base/clock.h"
+#include "interp/interp.h"
+#include "jit/jit.h"
+#include "lang/cbpf/cbpf.h"
+#include "lang/load.h"
+#include "ports/mbuf.h"
+
+#include <rte_bpf.h>
+#include <rte_eal.h>
+#include <stdlib.h>
+
+enum {
+    MAX_PACKETS = 16384,
+    PACKETS_PER_ROUND = 4 << 20,
+};
+
+static struct rte_mbuf *packets[MAX_PACKETS];
+static uint32_t packet_count;
+static struct nv_machine machine;
+static struct nv_native_code code;
+static struct bpf_program classic;
+static struct rte_bpf_jit dpdk_jit;
+
+static void require(bool condition, const char *cause) {
+    if (!condition)
+        rte_exit(EXIT_FAILURE, "%s\n", cause);
+}
+
+static void by_jit(struct rte_mbuf **burst) {
+    code.burst(&machine, (struct nv_packet **)burst, NV_BURST, 0);
+}
+
+static void by_interpreter(struct rte_mbuf **burst) {
+    nv_interp_burst(&machine, (struct nv_packet **)burst, NV_BURST, 0);
+}
+
+static NV_ALWAYS_INLINE void sort_burst(struct rte_mbuf **burst, bool by_libpcap) {
+    struct nv_packet **dropped = machine.lanes[0].packets;
+    struct nv_packet **kept = machine.lanes[1].packets;
+    uint64_t kept_count = 0;
+    for (uint64_t i = 0; i < NV_BURST; i++) {
+        struct rte_mbuf *mbuf = burst[i];
+        bool keep = by_libpcap ? bpf_filter(classic.bf_insns, rte_pktmbuf_mtod(mbuf, u_char *),
+                                            mbuf->pkt_len, mbuf->data_len) != 0
+                               : dpdk_jit.func(mbuf) != 0;
+        kept[kept_count] = dropped[i - kept_count] = nv_packet_of(mbuf);
+        kept_count += keep;
+    }
+    machine.lanes[1].count = kept_count;
+}
+
+static void by_libpcap(struct rte_mbuf **burst) {
+    sort_burst(burst, true);
+}
+
+static void by_rte_bpf(struct rte_mbuf **burst) {
+    sort_burst(burst, false);
+}
+
+typedef void sorter(struct rte_mbuf **burst);
+
+static void empty_lanes(void) {
+    machine.lanes[0].count = machine.lanes[1].count = 0;
+}
+
+static uint64_t fingerprint(sorter *sort) {
+    uint64_t hash = 0;
+    for (uint32_t first = 0; first < packet_count; first += NV_BURST) {
+        empty_lanes();
+        sort(packets + first);
+        for (uint64_t i = 0; i < machine.lanes[1].count; i++)
+            hash = hash * 1000003 + (uintptr_t)machine.lanes[1].packets[i];
+    }
+    return hash;
+}
+
+static double mpps(sorter *sort) {
+    uint32_t passes = PACKETS_PER_ROUND / packet_count;
+    double start = nv_monotonic_seconds();
+    for (uint32_t pass = 0; pass < passes; pass++) {
+        for (uint32_t first = 0; first < packet_count; first += NV_BURST) {
+            empty_lanes();
+            sort(packets + first);
+        }
+    }
+    return (double)passes * packet_count / (nv_monotonic_seconds() - start) / 1e6;
+}
+
+static void load_packets(const char *path) {
+    struct nv_pools pools = {.mbuf_count = MAX_PACKETS};
+    struct nv_error error;
+    struct rte_mempool *pool = nv_pools_get(&pools, SOCKET_ID_ANY, NV_SEGMENT_SIZE, &error);
+    require(pool, error.message);
+    pcap_t *capture = pcap_open_offline(path, error.message);
+    require(capture, error.message);
+    struct pcap_pkthdr *header;
+    const u_char *bytes;
+    while (packet_count < MAX_PACKETS && pcap_next_ex(capture, &header, &bytes) == 1)
+        packets[packet_count++] = nv_mbuf_from_bytes(pool, bytes, header->caplen);
+    pcap_close(capture);
+    require(packet_count && packet_count % NV_BURST == 0, "the capture must hold whole bursts");
+}
+
+static void load_filters(const char *expression, const char *program_path) {
+    static struct ir_program program;
+    static const struct nv_host no_host;
+    struct nv_error error;
+    struct netil_module module;
+    netil_module_init(&module, "filter");
+    require(program_path ? nv_load_program(program_path, &program, &error)
+                         : cbpf_compile(expression, NULL, &module, &error) &&
+                               netil_lower(&module, &program, &error),
+            error.message);
+    netil_module_free(&module);
+    require(nv_machine_create(&machine, &program, &no_host, &error) &&
+                nv_jit_load(&program, &code, &error),
+            error.message);
+    require(pcap_compile(pcap_open_dead(DLT_EN10MB, NV_MAX_PACKET), &classic, expression, 1, 0) ==
+                0,
+            "libpcap refused the expression");
+    struct rte_bpf_prm *converted = rte_bpf_convert(&classic);
+    struct rte_bpf *loaded = converted ? rte_bpf_load(converted) : NULL;
+    require(loaded && rte_bpf_get_jit(loaded, &dpdk_jit) == 0 && dpdk_jit.func,
+            "rte_bpf refused the filter");
+}
+
+int main(int argc, char **argv) {
+    static const struct {
+        const char *name;
+        sorter *sort;
+    } sorters[] = {{"libpcap", by_libpcap},
+                   {"rte_bpf", by_rte_bpf},
+                   {"jit", by_jit},
+                   {"interp", by_interpreter}};
+    char *eal[] = {argv[0],          "--no-huge",          "-m256", "--no-pci", "--no-shconf",
+                   "--no-telemetry", "--log-level=*:error"};
+    require(argc >= 4, "usage: bench_filters CAPTURE ROUNDS EXPRESSION [PROGRAM]");
+    require(rte_eal_init(NV_COUNT(eal), eal) >= 0, "the EAL did not start");
+    load_packets(argv[1]);
+    load_filters(argv[3], argv[4]);
+    uint64_t expected = fingerprint(by_libpcap);
+    require(expected, "the filter matches nothing");
+    for (size_t i = 0; i < NV_COUNT(sorters); i++)
+        require(fingerprint(sorters[i].sort) == expected, sorters[i].name);
+    for (long round = 0; round < strtol(argv[2], NULL, 10); round++)
+        for (size_t i = 0; i < NV_COUNT(sorters); i++)
+            printf("%s\"%s\": %.3f%s", i ? ", " : "{", sorters[i].name, mpps(sorters[i].sort),
+                   i + 1 < NV_COUNT(sorters) ? "" : "}\n");
+    return EXIT_SUCCESS;
+}
