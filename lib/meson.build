@@ -22,11 +22,9 @@ core = declare_dependency(
 code_generator = declare_dependency(sources: llvm_sources, dependencies: [core, llvm])
 
 runtime_deps = [core, dpdk, dependency('threads'), dependency('numa')] + interface_deps
-runtime = declare_dependency(
-  link_with: static_library(
-    'runtime',
-    ports_sources + interface_sources + runtime_sources,
-    dependencies: runtime_deps,
-  ),
+runtime_library = static_library(
+  'runtime',
+  ports_sources + interface_sources + runtime_sources,
   dependencies: runtime_deps,
 )
+runtime = declare_dependency(link_with: runtime_library, dependencies: runtime_deps)

@@ -7,12 +7,18 @@ endforeach
 executable('test_offload', 'unit/test_offload.c', dependencies: [runtime, cmocka])
 
 # The peers get every advantage that the compiler can give.
-native = declare_dependency(compile_args: ['-march=native', '-DALLOW_EXPERIMENTAL_API'])
+# The flag must come after DPDK's own -march.
+dpdk_flags = run_command('pkg-config', '--cflags', 'libdpdk', check: true).stdout().split()
+native = declare_dependency(
+  compile_args: dpdk_flags + ['-march=native', '-DALLOW_EXPERIMENTAL_API'],
+  dependencies: dpdk.partial_dependency(link_args: true, links: true),
+)
 foreach name : ['filters', 'ring_peer']
   executable(
     'bench_' + name,
     'bench' / name + '.c',
-    dependencies: [runtime, native],
+    dependencies: [core, native],
+    link_with: runtime_library,
     override_options: ['optimization=3'],
   )
 endforeach

@@ -1,5 +1,5 @@
 /*
- * Plain DPDK: one lcore receives from port 0 and feeds an rte_ring; another transmits on port 1.
+ * Plain DPDK: one lcore receives from port 0 and feeds an rte_ring; another transmits on it.
  *
  * usage: bench_ring_peer EAL-OPTIONS -- SECONDS
  * Prints the packets sent and the seconds taken, as JSON.
@@ -30,7 +30,7 @@ static int transmit(void *unused __rte_unused) {
             break;
         if (!count)
             continue;
-        unsigned taken = rte_eth_tx_burst(1, 0, packets, (uint16_t)count);
+        unsigned taken = rte_eth_tx_burst(0, 0, packets, (uint16_t)count);
         if (taken < count)
             rte_pktmbuf_free_bulk(packets + taken, count - taken);
         total += taken;
@@ -68,13 +68,13 @@ int main(int argc, char **argv) {
     struct rte_mempool *pool = nv_pools_get(&pools, 0, NV_SEGMENT_SIZE, &error);
     ring = rte_ring_create("ring", RING_SIZE, SOCKET_ID_ANY,
                            RING_F_SP_ENQ | RING_F_SC_DEQ | RING_F_EXACT_SZ);
-    if (!pool || !ring || !start_port(0, pool) || !start_port(1, pool))
-        rte_exit(EXIT_FAILURE, "cannot set up the pool, the ring or the two ports\n");
+    if (!pool || !ring || !start_port(0, pool))
+        rte_exit(EXIT_FAILURE, "cannot set up the pool, the ring or the port\n");
     double start = nv_monotonic_seconds();
     rte_eal_mp_remote_launch(transmit, NULL, SKIP_MAIN);
     receive(strtod(argv[parsed + 1], NULL));
     rte_eal_mp_wait_lcore();
     printf("{\"sent\": %" PRIu64 ", \"seconds\": %f}\n", sent, nv_monotonic_seconds() - start);
-    rte_eth_dev_stop(1);
+    rte_eth_dev_stop(0);
     return EXIT_SUCCESS;
 }

@@ -9,8 +9,9 @@ from pathlib import Path
 
 import pytest
 
-from support import (CONFIGS, FORWARD, NETVM, netvm, numbered, payloads, read_stats, refusal,
-                     run_config, write, write_config, write_pcap)
+from pcaps import numbered, payloads, write_pcap
+from support import (CONFIGS, FORWARD, NETVM, netvm, read_stats, refusal, run_config, write,
+                     write_config)
 
 PORTS = {"in": {"read": "in.pcap"}, "out": {"write": "out.pcap"}}
 GOOD = {"ports": PORTS, "pes": {"web": {"filter": "len > 0"}}, "links": ["in -> web -> out"]}

@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 import traffic
-from support import (CONFIGS, FORWARD, numbered, on_both_engines, payloads, refusal, run_config,
-                     wait_for, write_config, write_pcap)
+from pcaps import numbered, payloads, write_pcap
+from support import CONFIGS, FORWARD, on_both_engines, refusal, run_config, wait_for, write_config
 
 
 @contextlib.contextmanager

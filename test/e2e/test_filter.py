@@ -13,9 +13,10 @@ from pathlib import Path
 import pytest
 
 import traffic
-from support import (NETVM, SHARED, Background, Record, needs_shared, netvm, numbered,
-                     on_both_engines, parse_pcap, payloads, pcap_bytes, pcapng_bytes, read_pcap,
-                     read_stats, refusal, run_config, wait_for, write, write_pcap)
+from pcaps import (Record, numbered, parse_pcap, payloads, pcap_bytes, pcapng_bytes, read_pcap,
+                   write_pcap)
+from support import (NETVM, SHARED, Background, needs_shared, netvm, on_both_engines, read_stats,
+                     refusal, run_config, wait_for, write)
 
 EXPRESSIONS = [
     "", "ip", "not ip", "tcp port 80", "udp and greater 200", "less 70", "arp or ip6",

@@ -10,9 +10,9 @@ from pathlib import Path
 import pytest
 
 import traffic
-from support import (CONFIGS, ROOT, SHARED, Record, needs_shared, netvm, numbered,
-                     on_both_engines, payloads, read_pcap, read_stats, refusal, run_config,
-                     run_program, write, write_pcap)
+from pcaps import Record, numbered, payloads, read_pcap, write_pcap
+from support import (CONFIGS, ROOT, SHARED, needs_shared, netvm, on_both_engines, read_stats,
+                     refusal, run_config, run_program, write)
 
 PACKET = bytes(range(0x80, 0xC0))
 

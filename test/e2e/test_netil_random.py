@@ -7,7 +7,8 @@ import pytest
 
 import netil_generator as generator
 from netil_model import Machine
-from support import Record, netvm, payloads, run_config, write, write_pcap
+from pcaps import Record, payloads, write_pcap
+from support import netvm, run_config, write
 
 PROGRAMS_PER_RUN = 25
 SEEDS = range(int(os.environ.get("NETVM_TEST_SEEDS", 6)))

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import pytest
 
-from support import (CONFIGS, FORWARD, Background, Record, netvm, numbered, on_both_engines,
-                     parse_pcap, payloads, read_pcap, read_stats, run_config, wait_for, write,
-                     write_config, write_pcap)
+from pcaps import Record, numbered, parse_pcap, payloads, read_pcap, write_pcap
+from support import (CONFIGS, FORWARD, Background, netvm, on_both_engines, read_stats, run_config,
+                     wait_for, write, write_config)
 
 FILES = {"in": {"read": "in.pcap"}, "out": {"write": "out.pcap"}}
 CPUS = sorted(os.sched_getaffinity(0))

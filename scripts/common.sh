@@ -1,0 +1,50 @@
+# shellcheck shell=bash
+# What the scripts share. Source it.
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+# Debian's, which sees the packages installed below, whatever else is on the PATH.
+# shellcheck disable=SC2034
+python=/usr/bin/python3
+PATH=$PATH:/usr/sbin:/sbin
+export PYTHONDONTWRITEBYTECODE=1
+
+# Installs those of the named Debian packages that are missing. Only this needs root.
+install_packages() {
+    if ! command -v dpkg-query >/dev/null; then
+        echo "This is not Debian; make sure that the equivalents of these are installed: $*" >&2
+        return
+    fi
+    local package missing=() as_root=()
+    for package; do
+        [[ $(dpkg-query -W -f='${db:Status-Status}' "$package" 2>/dev/null) == installed* ]] ||
+            missing+=("$package")
+    done
+    ((${#missing[@]})) || return 0
+    if ((EUID != 0)); then
+        if ! command -v sudo >/dev/null; then
+            echo "Packages are missing. As root, run: apt-get install ${missing[*]}" >&2
+            return 1
+        fi
+        as_root=(sudo)
+    fi
+    echo "Installing ${missing[*]}" >&2
+    "${as_root[@]}" apt-get update -qq >&2
+    "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
+        apt-get install -qq --no-install-recommends "${missing[@]}" >&2
+}
+
+# build_in FOLDER [MESON OPTION]...
+build_in() {
+    local folder=$root/$1
+    shift
+    install_packages gcc libc6-dev meson ninja-build pkgconf libdpdk-dev llvm-19-dev \
+        libjansson-dev libpcap-dev libbpf-dev libxdp-dev libnuma-dev zlib1g-dev
+    mkdir -p "$folder"
+    local setup=(meson setup "$folder" "$root" "$@")
+    [[ -f $folder/build.ninja ]] && setup=(meson configure "$folder" "$@")
+    if ! "${setup[@]}" >"$folder/setup.log"; then
+        cat "$folder/setup.log" >&2
+        return 1
+    fi
+    ninja -C "$folder" >&2
+}

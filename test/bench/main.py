@@ -1,0 +1,66 @@
+"""Measures netvm and a peer in turn on the same input, and checks both results."""
+
+import argparse
+import dataclasses
+import json
+import os
+import sys
+import tempfile
+from typing import Callable, Optional
+
+import filtering
+import footprint
+import forwarding
+from measuring import Row, WrongResult
+
+BENCHMARKS: dict[str, Callable[[], Row]] = {
+    "forward": forwarding.forward,
+    "macswap": forwarding.macswap,
+    "ring": forwarding.ring,
+    "filter-libpcap": filtering.against_libpcap,
+    "filter-rte-bpf": filtering.against_rte_bpf,
+    "interpreter": filtering.interpreter,
+    "first-packet": footprint.first_packet,
+    "memory": footprint.memory,
+    "memory-growth": footprint.memory_growth,
+}
+
+
+def cell(value: Optional[float]) -> str:
+    return f"{'-':>9}" if value is None else f"{value:9.2f}"
+
+
+def describe(name: str, row: Row) -> str:
+    verdict = "" if row.ratio is None else "met" if row.ratio >= row.target else "SHORT"
+    return (f"{name:17}{cell(row.ours)}{cell(row.theirs)} {row.unit:5}{cell(row.ratio)}"
+            f"{cell(row.target)} {verdict:6}{row.peer}")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
+    parser.add_argument("--json", action="store_true", help="print a list of objects")
+    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(BENCHMARKS))
+    arguments = parser.parse_args()
+    for name in set(arguments.names) - set(BENCHMARKS):
+        parser.error(f"unknown benchmark '{name}'; the choices are {', '.join(BENCHMARKS)}")
+
+    table = sys.stderr if arguments.json else sys.stdout
+    print(f"{'name':17}{'ours':>9}{'theirs':>9} {'':5}{'ratio':>9}{'target':>9} {'':6}peer",
+          file=table, flush=True)
+    results = []
+    with tempfile.TemporaryDirectory() as folder:
+        os.chdir(folder)
+        os.environ["XDG_CACHE_HOME"] = folder
+        for name in arguments.names or BENCHMARKS:
+            try:
+                row = BENCHMARKS[name]()
+            except WrongResult as error:
+                sys.exit(f"{name}: {error}")
+            print(describe(name, row), file=table, flush=True)
+            results.append({"name": name, **dataclasses.asdict(row)})
+    if arguments.json:
+        print(json.dumps(results, indent=2))
+
+
+if __name__ == "__main__":
+    main()
