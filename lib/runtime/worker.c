@@ -4,6 +4,7 @@
 
 #include <rte_cycles.h>
 #include <rte_lcore.h>
+#include <rte_pause.h>
 #include <sys/eventfd.h>
 
 enum {
@@ -11,6 +12,7 @@ enum {
     /* A replay that has been idle this long is waiting on a pipe, and may as well sleep. */
     IDLE_MILLISECONDS_BEFORE_SLEEP = 5,
     SLEEP_MICROSECONDS = 500,
+    RING_BACKOFF_PAUSES = 16,
     GATE_POLL_MICROSECONDS = 100,
 };
 
@@ -22,6 +24,9 @@ void nv_worker_relax(const struct nv_worker *worker) {
     /* A replay promises no latency, and may well run beside other work. */
     if (worker->yields || worker->pipeline->graph->replays)
         sched_yield();
+    /* Each look at an empty ring takes the cache line that its producer is about to write. */
+    for (int i = 0; worker->rings.count && i < RING_BACKOFF_PAUSES; i++)
+        rte_pause();
 }
 
 /* DPDK knows the TSC's rate only roughly, so the clock is set anew every millisecond. */

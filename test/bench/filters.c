@@ -18,7 +18,7 @@
 
 enum {
     MAX_PACKETS = 16384,
-    PACKETS_PER_ROUND = 4 << 20,
+    PACKETS_PER_ROUND = 1 << 20,
 };
 
 static struct rte_mbuf *packets[MAX_PACKETS];

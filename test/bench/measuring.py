@@ -12,8 +12,9 @@ ROOT = Path(__file__).resolve().parents[2]
 NETVM = ROOT / "build" / "netvm"
 CONFIGS = ROOT / "configs"
 CPUS = sorted(os.sched_getaffinity(0))
-PAIRS = int(os.environ.get("NETVM_BENCH_PAIRS", 7))
-SECONDS = 1.5
+# Shared machines drift within seconds, so many short pairs beat a few long ones.
+PAIRS = 21
+SECONDS = 0.5
 
 Json = dict[str, Any]
 
