@@ -40,7 +40,8 @@ def ten_filters(peer: str, key: str, target: float) -> Row:
     def mean(index: int, side: str) -> float:
         return statistics.geometric_mean(measure(text)[index][side] for text in EXPRESSIONS)
 
-    return from_pairs(peer, target, [(mean(index, "jit"), mean(index, key)) for index in range(PAIRS)])
+    pairs = [(mean(index, "jit"), mean(index, key)) for index in range(PAIRS)]
+    return from_pairs(peer, target, pairs)
 
 
 def against_libpcap() -> Row:
@@ -53,4 +54,5 @@ def against_rte_bpf() -> Row:
 
 def interpreter() -> Row:
     rounds = measure("ether proto 0x800", CONFIGS / "ipv4.netil")
-    return from_pairs("libpcap bpf_filter", 0.5, [(one["interp"], one["libpcap"]) for one in rounds])
+    pairs = [(one["interp"], one["libpcap"]) for one in rounds]
+    return from_pairs("libpcap bpf_filter", 0.5, pairs)

@@ -15,6 +15,7 @@
 #include <rte_bpf.h>
 #include <rte_eal.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 
 enum {
     MAX_PACKETS = 16384,
@@ -93,17 +94,33 @@ static double mpps(sorter *sort) {
     return (double)passes * packet_count / (nv_monotonic_seconds() - start) / 1e6;
 }
 
+/* In huge pages, as a deployment has them; in small ones every side would mostly time the TLB. */
 static void load_packets(const char *path) {
-    struct nv_pools pools = {.mbuf_count = MAX_PACKETS};
-    struct nv_error error;
-    struct rte_mempool *pool = nv_pools_get(&pools, SOCKET_ID_ANY, NV_SEGMENT_SIZE, &error);
-    require(pool, error.message);
-    pcap_t *capture = pcap_open_offline(path, error.message);
-    require(capture, error.message);
+    struct buffer {
+        struct rte_mbuf mbuf;
+        /* An odd number of cache lines, as in a mempool. */
+        uint8_t room[RTE_MBUF_DEFAULT_BUF_SIZE + RTE_CACHE_LINE_SIZE];
+    };
+    size_t size = NV_ROUND_UP(MAX_PACKETS * sizeof(struct buffer), RTE_PGSIZE_2M);
+    struct buffer *buffers = aligned_alloc(RTE_PGSIZE_2M, size);
+    require(buffers, "out of memory");
+    madvise(buffers, size, MADV_HUGEPAGE);
+    char problem[PCAP_ERRBUF_SIZE];
+    pcap_t *capture = pcap_open_offline(path, problem);
+    require(capture, problem);
     struct pcap_pkthdr *header;
     const u_char *bytes;
-    while (packet_count < MAX_PACKETS && pcap_next_ex(capture, &header, &bytes) == 1)
-        packets[packet_count++] = nv_mbuf_from_bytes(pool, bytes, header->caplen);
+    while (packet_count < MAX_PACKETS && pcap_next_ex(capture, &header, &bytes) == 1) {
+        require(header->caplen <= NV_SEGMENT_SIZE, "a packet is too long");
+        struct buffer *buffer = &buffers[packet_count];
+        buffer->mbuf = (struct rte_mbuf){.buf_addr = buffer->room,
+                                         .data_off = RTE_PKTMBUF_HEADROOM,
+                                         .nb_segs = 1,
+                                         .pkt_len = header->caplen,
+                                         .data_len = (uint16_t)header->caplen};
+        memcpy(buffer->room + RTE_PKTMBUF_HEADROOM, bytes, header->caplen);
+        packets[packet_count++] = &buffer->mbuf;
+    }
     pcap_close(capture);
     require(packet_count && packet_count % NV_BURST == 0, "the capture must hold whole bursts");
 }

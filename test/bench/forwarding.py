@@ -72,7 +72,8 @@ def against_testpmd(program: str, mode: str, expected: list[bytes]) -> Row:
         return compare(f"testpmd {mode}", 0.95, measure_ours, None)
     options = fastest_options(mode)
     check_output("testpmd", lambda: testpmd(ONCE, CHECK_SECONDS, options), expected)
-    return compare(f"testpmd {mode}", 0.95, measure_ours, lambda: testpmd(ENDLESS, SECONDS, options))
+    return compare(f"testpmd {mode}", 0.95, measure_ours,
+                   lambda: testpmd(ENDLESS, SECONDS, options))
 
 
 def forward() -> Row:

@@ -37,7 +37,8 @@ def compare(peer: str, target: float, ours: Callable[[], float],
             theirs: Optional[Callable[[], float]]) -> Row:
     """Takes turns, and reports the median of each side's Mpps and of the pairs' ratios."""
     if theirs is None:
-        return Row(peer, "Mpps", statistics.median(ours() for _ in range(PAIRS)), None, None, target)
+        median = statistics.median(ours() for _ in range(PAIRS))
+        return Row(peer, "Mpps", median, None, None, target)
     return from_pairs(peer, target, [(ours(), theirs()) for _ in range(PAIRS)])
 
 

@@ -21,8 +21,8 @@ def pcap_bytes(packets, link_type=1, order="<", nanoseconds=False, snap_length=2
     for data, when, wire_length in as_records(packets):
         seconds, fraction = divmod(when, 10**9)
         data = data[:snap_length]
-        parts += [struct.pack(order + "IIII", seconds, fraction if nanoseconds else fraction // 1000,
-                              len(data), wire_length), data]
+        fraction = fraction if nanoseconds else fraction // 1000
+        parts += [struct.pack(order + "IIII", seconds, fraction, len(data), wire_length), data]
     return b"".join(parts)
 
 
@@ -54,8 +54,8 @@ def parse_pcap(contents):
         seconds, fraction, length, wire_length = struct.unpack_from("=IIII", contents, offset)
         offset += 16 + length
         assert offset <= len(contents), "the last record is cut off"
-        records.append(
-            Record(contents[offset - length:offset], seconds * 10**9 + fraction * scale, wire_length))
+        when = seconds * 10**9 + fraction * scale
+        records.append(Record(contents[offset - length:offset], when, wire_length))
     return Capture(link_type, records)
 
 

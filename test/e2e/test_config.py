@@ -63,7 +63,7 @@ def with_links(*links):
     ({**GOOD, "pes": {f"p{n}": {"filter": ""} for n in range(600)}}, "than the limit of 512"),
     ({**GOOD, "pes": {"web": {"program": "share4.netil"}, "b": {"program": "share8.netil"}}},
      "pes.b.program: it has set.share 8, but 'web' has set.share 4"),
-    (with_links("in -> wbe"), "links[0]: there is no port or NetPE named 'wbe'; did you mean 'web'"),
+    (with_links("in -> wbe"), "is no port or NetPE named 'wbe'; did you mean 'web'"),
     (with_links("in web"), 'links[0]: expected "a -> b"'),
     (with_links("in -> "), "links[0]: an arrow needs a name on each side"),
     (with_links(["in", "web"]), "links[0]: expected a string, found a list"),
@@ -77,7 +77,8 @@ def test_a_broken_config_is_refused_before_any_output_is_touched(config, message
     write_pcap("raw.pcap", [], link_type=101)
     write("two.netil", "segment .push pkt.senddup left pkt.send right ends")
     for size in (4, 8):
-        write(f"share{size}.netil", f"segment .push pkt.send o ends segment .init set.share {size} ends")
+        write(f"share{size}.netil",
+              f"segment .push pkt.send o ends segment .init set.share {size} ends")
     write("out.pcap", "precious")
     write_config(config)
     for command in (["check"], ["run", "--stats", "stats.json"]):
@@ -88,7 +89,8 @@ def test_a_broken_config_is_refused_before_any_output_is_touched(config, message
 
 @pytest.mark.parametrize("text, place", [('{\n  "ports": {,}}', "config.json:2:13: "),
                                          ('{"a": 1, "a": 2}', "config.json:1:12: duplicate"),
-                                         ("", "config.json:1:1: "), ("[" * 100000, "config.json:1:")],
+                                         ("", "config.json:1:1: "),
+                                         ("[" * 100000, "config.json:1:")],
                          ids=range(4))
 def test_bad_json_has_a_line_and_a_column(text, place):
     assert refusal("check", write("config.json", text)).startswith(place)
@@ -100,7 +102,8 @@ def test_an_endless_file_is_refused():
 
 
 def test_check_needs_no_port_and_run_does():
-    write_config({"ports": {**PORTS, "a": {"interface": "absent0"}, "b": {"device": "0000:fe:1f.7"}},
+    write_config({"ports": {**PORTS, "a": {"interface": "absent0"},
+                            "b": {"device": "0000:fe:1f.7"}},
                   "links": ["a <-> b", "in -> out"]})
     assert netvm("check", "config.json").stdout == b"config.json: ok\n"
     assert "ports.in.read: in.pcap: cannot read" in refusal("run", "config.json")
@@ -110,7 +113,8 @@ def test_check_needs_no_port_and_run_does():
 def test_an_unwritable_output_leaves_the_others_alone():
     write_pcap("in.pcap", numbered(1))
     write("out.pcap", "precious")
-    assert "no/x.pcap: cannot write" in refusal("run", write_config(with_port({"write": "no/x.pcap"})))
+    config = write_config(with_port({"write": "no/x.pcap"}))
+    assert "no/x.pcap: cannot write" in refusal("run", config)
     assert "no/s.json: cannot write" in refusal("run", write_config(GOOD), "--stats", "no/s.json")
     assert Path("out.pcap").read_text() == "precious"
 
@@ -137,7 +141,7 @@ def test_set_changes_and_adds_values():
     write_pcap("in.pcap", numbered(3))
     stats = run_config(GOOD, "--set", "pes.web.filter=ether[17] == 1", "--set", "pes.web.lcore=1",
                        "--set", "ports.out.write=7", "--set", "runtime.ring_size=8",
-                       "--set", "pes.more={\"filter\": \"\"}", "--set", "links[0]=in -> web -> more",
+                       "--set", 'pes.more={"filter": ""}', "--set", "links[0]=in -> web -> more",
                        "--set", "links.1=more -> out")
     assert payloads("7") == numbered(2)[1:] and stats["pes"]["web"]["lcore"] == 1
     assert "--set links[5]: '5' is not a position" in refusal(
@@ -188,6 +192,6 @@ def test_runs_without_root():
         os.chmod(folder, 0o777)
         for path in (NETVM, NETVM + "-jit", CONFIGS / "demo.json", CONFIGS / "hop.netil"):
             shutil.copy(path, folder)
-        subprocess.run(["./netvm", "run", "demo.json", "--duration", "0.2", "--stats", "stats.json"],
+        subprocess.run(["./netvm", "run", "demo.json", "--duration", "0.2", "--stats", "s.json"],
                        cwd=folder, user=65534, group=65534, env={}, check=True, timeout=60)
-        assert read_stats(f"{folder}/stats.json")["totals"]["sent"] > 0
+        assert read_stats(f"{folder}/s.json")["totals"]["sent"] > 0

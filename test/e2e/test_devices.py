@@ -51,7 +51,8 @@ def test_packets_go_to_testpmd_and_back_over_memif(engine):
 def test_a_replay_sends_every_packet_to_a_device():
     packets = traffic.mixed(3000) + numbered(3, 9000)
     write_pcap("in.pcap", packets)
-    run_config({"ports": {"in": {"read": "in.pcap"}, "out": {"device": "net_pcap0,tx_pcap=out.pcap"}},
+    run_config({"ports": {"in": {"read": "in.pcap"},
+                          "out": {"device": "net_pcap0,tx_pcap=out.pcap"}},
                 "links": ["in -> out"]})
     assert payloads("out.pcap") == packets
 

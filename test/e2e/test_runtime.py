@@ -168,7 +168,8 @@ def test_a_tiny_pool_and_a_stalled_consumer(runtime, symptom):
         contents += run.process.stdout.read()
         run.finish()
     stats = read_stats()
-    sequence = [int.from_bytes(record.data[42:46], "big") for record in parse_pcap(contents).records]
+    records = parse_pcap(contents).records
+    sequence = [int.from_bytes(record.data[42:46], "big") for record in records]
     assert symptom(stats) > 0
     assert len(sequence) == stats["ports"]["out"]["tx_packets"] > 1900
     assert sequence == sorted(set(sequence))

@@ -82,11 +82,11 @@ static void send(struct netil_lowering *lowering, enum ir_op op) {
     }
 }
 
-static void drop(struct netil_lowering *lowering, enum ir_op op, const char *reason) {
-    netil_emit(lowering,
-               (struct ir_insn){.op = op,
-                                .immediate = op == IR_EXIT ? lowering->insn->operands[0] : 0,
-                                .reason = netil_drop_reason(lowering, reason)});
+/* Drops of one name share a counter; `known` holds its number plus one. */
+static void drop(struct netil_lowering *lowering, const char *name, uint32_t *known) {
+    if (!*known)
+        *known = netil_drop_reason(lowering, name) + 1;
+    netil_emit(lowering, (struct ir_insn){.op = IR_DROP, .reason = *known - 1});
 }
 
 static void lower_control(struct netil_lowering *lowering, const struct netil_handler *handler) {
@@ -116,13 +116,16 @@ static void lower_control(struct netil_lowering *lowering, const struct netil_ha
         send(lowering, opcode->detail);
         break;
     case NETIL_RETURN:
-        drop(lowering, IR_DROP, "discarded");
+        drop(lowering, "discarded", &lowering->discard_counter);
         break;
     case NETIL_DROP:
-        drop(lowering, IR_DROP, lowering->module->reasons.items[operand].text);
+        drop(lowering, lowering->module->reasons.items[operand].text,
+             &lowering->drop_counters[operand]);
         break;
     case NETIL_EXIT:
-        drop(lowering, IR_EXIT, "exit");
+        netil_emit(lowering, (struct ir_insn){.op = IR_EXIT,
+                                              .immediate = operand,
+                                              .reason = netil_drop_reason(lowering, "exit")});
         break;
     default:
         break;

@@ -27,6 +27,7 @@ struct netil_lowering {
     ir_register scratch, locals, slots; /* the first variable of each group */
     struct netil_cell stack[NETIL_MAX_STACK + 1];
     uint32_t depth;
+    uint32_t discard_counter, drop_counters[NETIL_MAX_REASONS];
     uint32_t block_start; /* the first IR instruction that no jump lands after */
 };
 
