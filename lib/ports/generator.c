@@ -16,8 +16,8 @@ enum {
     LARGEST_BACKLOG = 4096,
 };
 
-#define FIRST_SOURCE RTE_IPV4(198, 18, 0, 1)
-#define DESTINATION RTE_IPV4(198, 19, 0, 1)
+#define FIRST_SOURCE RTE_IPV4(198U, 18, 0, 1)
+#define DESTINATION RTE_IPV4(198U, 19, 0, 1)
 
 struct __attribute__((packed, aligned(2))) headers {
     struct rte_ether_hdr ethernet;
