@@ -1,0 +1,56 @@
+/* Finds the IP and transport headers of an Ethernet frame, which may be chained or hostile. */
+#pragma once
+
+#include "base/macros.h"
+#include "base/packet.h"
+
+#include <netinet/in.h>
+
+enum {
+    NV_TCP_HEADER_SIZE = 20,
+    NV_UDP_HEADER_SIZE = 8,
+    NV_ICMP_HEADER_SIZE = 8,
+};
+
+enum nv_frame_kind {
+    NV_FRAME_IP,
+    NV_FRAME_OTHER,
+    NV_FRAME_MALFORMED,
+};
+
+struct nv_headers {
+    uint32_t addresses[2][4];         /* source and destination, as on the wire; IPv4 is padded */
+    uint32_t network, transport, end; /* offsets; link padding lies past `end` */
+    uint32_t final_destination;       /* the offset of the address that checksums cover */
+    uint8_t version, protocol;
+    bool fragment;
+    bool later_fragment; /* so `transport` is not a header */
+};
+
+enum nv_frame_kind nv_headers_parse(const struct nv_packet *packet, struct nv_headers *headers);
+
+/* Parses the start of a packet that an ICMP error quotes. */
+bool nv_headers_parse_quoted(const struct nv_packet *packet, const struct nv_headers *outer,
+                             struct nv_headers *quoted);
+
+static inline bool nv_headers_icmp(const struct nv_headers *headers) {
+    return headers->protocol == (headers->version == 4 ? IPPROTO_ICMP : IPPROTO_ICMPV6);
+}
+
+static inline uint32_t nv_load_be16(const uint8_t *bytes) {
+    return (uint32_t)bytes[0] << 8 | bytes[1];
+}
+
+/*
+ * `size` contiguous bytes, copied to `spare` if they lie past the first segment, or NULL if they
+ * pass `end`, which must be inside the packet.
+ */
+static inline const uint8_t *nv_packet_peek(const struct nv_packet *packet, uint32_t offset,
+                                            uint32_t size, uint32_t end, uint8_t *spare) {
+    if (offset + size > end)
+        return NULL;
+    if (nv_likely(offset + size <= packet->segment_length))
+        return nv_packet_data(packet) + offset;
+    nv_packet_read(packet, offset, spare, size);
+    return spare;
+}
