@@ -1,0 +1,95 @@
+#include "acl/rules.h"
+
+#include "base/text.h"
+
+#include <netinet/in.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+enum {
+    FIELD_SOURCE,
+    FIELD_DESTINATION,
+    FIELD_PROTOCOL,
+    FIELD_SOURCE_PORT,
+    FIELD_DESTINATION_PORT,
+    FIELD_VALUE,
+};
+
+static bool is_any(const char *text) {
+    return !text || strcasecmp(text, "any") == 0;
+}
+
+static bool read_prefix(const struct nv_record *record, int field, struct nv_rule *rule,
+                        struct nv_error *error) {
+    if (is_any(record->fields[field]))
+        return true;
+    struct nv_prefix *prefix = &rule->prefixes[field - FIELD_SOURCE];
+    if (!nv_field_prefix(record, field, prefix, error))
+        return false;
+    rule->applies[!prefix->ipv6] = false;
+    return rule->applies[prefix->ipv6] ||
+           nv_fail(error, "%s: one prefix is IPv4 and the other IPv6", record->names[field]);
+}
+
+static bool read_protocol(const struct nv_record *record, struct nv_rule *rule,
+                          struct nv_error *error) {
+    static const char *const names[] = {"tcp", "udp", "icmp", "icmpv6", "sctp",
+                                        "gre", "esp", "ah",   NULL};
+    static const uint8_t numbers[] = {IPPROTO_TCP,  IPPROTO_UDP, IPPROTO_ICMP, IPPROTO_ICMPV6,
+                                      IPPROTO_SCTP, IPPROTO_GRE, IPPROTO_ESP,  IPPROTO_AH};
+    const char *text = record->fields[FIELD_PROTOCOL];
+    if (is_any(text))
+        return true;
+    int named = nv_find_keyword(names, text);
+    uint32_t number = named >= 0 ? numbers[named] : 0;
+    if (named < 0 && !nv_parse_number(text, strlen(text), UINT8_MAX, &number)) {
+        nv_record_expected(record, FIELD_PROTOCOL, "a name or a number up to 255", error);
+        return nv_suggest_from(error, text, names);
+    }
+    rule->protocol = (uint8_t)number;
+    rule->protocol_mask = UINT8_MAX;
+    return true;
+}
+
+static bool read_ports(const struct nv_record *record, int field, struct nv_rule *rule,
+                       struct nv_error *error) {
+    const char *text = is_any(record->fields[field]) ? "0-65535" : record->fields[field];
+    const char *dash = strchrnul(text, '-');
+    const char *second = *dash ? dash + 1 : text;
+    uint32_t first;
+    uint32_t last;
+    if (!nv_parse_number(text, (size_t)(dash - text), UINT16_MAX, &first) ||
+        !nv_parse_number(second, strlen(second), UINT16_MAX, &last) || first > last)
+        return nv_record_expected(record, field, "a port or a rising range such as 1024-65535",
+                                  error);
+    rule->ports[field - FIELD_SOURCE_PORT] = (struct nv_port_range){first, last};
+    return true;
+}
+
+static bool add_rule(void *context, const struct nv_record *record, struct nv_error *error) {
+    nv_rules *rules = context;
+    struct nv_rule rule = {.applies = {true, true}};
+    return read_prefix(record, FIELD_SOURCE, &rule, error) &&
+           read_prefix(record, FIELD_DESTINATION, &rule, error) &&
+           read_protocol(record, &rule, error) &&
+           read_ports(record, FIELD_SOURCE_PORT, &rule, error) &&
+           read_ports(record, FIELD_DESTINATION_PORT, &rule, error) &&
+           nv_field_number(record, FIELD_VALUE, &rule.value, error) &&
+           (nv_push(rules, rule) || nv_fail(error, "value: out of memory"));
+}
+
+bool nv_rules_read(void *rules, const struct nv_parameters *parameters, struct nv_error *error) {
+    const struct nv_record_format format = {
+        .list = "rules",
+        .names = NV_NAMES("src", "dst", "proto", "sport", "dport", "value"),
+        .limit = NV_MAX_RULES,
+        .add = add_rule,
+    };
+    return nv_records_read(&format, parameters, rules, error);
+}
+
+void nv_rules_free(void *rules) {
+    free(((nv_rules *)rules)->items);
+    free(rules);
+}
