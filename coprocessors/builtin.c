@@ -1,0 +1,17 @@
+#include "builtin.h"
+
+const struct netvm_coprocessor *const nv_builtin_coprocessors[] = {
+    &nv_acl_coprocessor,
+    &nv_checksum_coprocessor,
+    &nv_conntrack_coprocessor,
+    &nv_exact_coprocessor,
+    &nv_lookup_coprocessor,
+    &nv_lookup_ex_coprocessor,
+    &nv_lookupnew_coprocessor,
+    &nv_lpm_coprocessor,
+    &nv_meter_coprocessor,
+    &nv_regexp_coprocessor,
+    &nv_search_coprocessor,
+    &nv_stringmatching_coprocessor,
+    NULL,
+};
