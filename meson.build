@@ -35,11 +35,29 @@ llvm = declare_dependency(
   link_args: ['-L' + llvm_libdir] + run_command(llvm_config, '--libs', check: true).stdout().split(),
 )
 
+subdir('coprocessors')
 subdir('lib')
 subdir('app')
 
 # Defined here so that they land at the top of the build folder.
-netvm = executable('netvm', netvm_sources, dependencies: runtime, install: true)
+netvm = executable(
+  'netvm',
+  netvm_sources,
+  dependencies: runtime,
+  # For coprocessors in shared objects.
+  link_args: '-Wl,--export-dynamic-symbol=netvm_packet_*',
+  install: true,
+)
+libnetvm = shared_library(
+  'netvm',
+  api_sources,
+  dependencies: runtime,
+  # DPDK's threads outlive any pipeline, so the library must never be unloaded.
+  link_args: ['-Wl,--version-script=' + exports, '-Wl,-z,nodelete'],
+  link_depends: exports,
+  version: '1.0.0',
+  install: true,
+)
 netvm_jit = executable(
   'netvm-jit',
   netvm_jit_sources,
@@ -48,6 +66,12 @@ netvm_jit = executable(
   install_dir: compiler_dir,
 )
 
+install_headers('include/netvm.h', 'include/netvm_coprocessor.h')
+import('pkgconfig').generate(
+  name: 'netvm',
+  description: 'Network function runtime on DPDK',
+  libraries: ['-L${libdir}', '-lnetvm'],
+)
 install_subdir('configs', install_dir: get_option('datadir') / 'netvm')
 install_subdir('docs', install_dir: get_option('datadir') / 'doc' / 'netvm', strip_directory: true)
 

@@ -53,6 +53,9 @@ int report_error(const struct nv_error *error);
 
 bool is_config(const char *path);
 
+/* Adds a program to an empty graph, verified and batched as if it were to run. */
+const struct nv_node *load_alone(struct nv_graph *graph, const char *path, struct nv_error *error);
+
 /* One run of a pipeline, from the command line to the exit status. */
 struct run {
     struct nv_graph graph;

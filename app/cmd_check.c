@@ -1,6 +1,5 @@
 #include "base/text.h"
 #include "cli.h"
-#include "lang/load.h"
 
 #include <stdio.h>
 
@@ -15,11 +14,9 @@ static bool check_config(const char *path, char *const *overrides, size_t overri
 }
 
 static bool check_program(const char *path, struct nv_error *error) {
-    struct ir_program program = {0};
-    bool valid = nv_load_program(path, &program, error);
-    if (valid)
-        ir_warn_of_certain_faults(&program);
-    ir_program_free(&program);
+    struct nv_graph graph = {0};
+    bool valid = load_alone(&graph, path, error) != NULL;
+    nv_graph_free(&graph);
     return valid;
 }
 

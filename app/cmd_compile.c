@@ -1,7 +1,6 @@
 #include "base/file.h"
 #include "cli.h"
 #include "jit/jit.h"
-#include "lang/load.h"
 
 #include <string.h>
 #include <sys/utsname.h>
@@ -51,17 +50,13 @@ static bool compile(const char *path, enum form form, const char *output_path,
     if (nv_file_same(path, output_path))
         return nv_fail(error, "%s: this output is also the input, and writing would destroy it",
                        output_path);
-    struct netil_module module;
-    struct ir_program program = {0};
+    struct nv_graph graph = {0};
     nv_buffer output = {0};
-    bool compiled = nv_load_module(path, &module, error) && netil_lower(&module, &program, error);
-    if (compiled)
-        ir_warn_of_certain_faults(&program);
-    compiled = compiled && render(&module, &program, form, &output, error) &&
-               nv_file_write(output_path, output.items, output.count, error);
+    const struct nv_node *node = load_alone(&graph, path, error);
+    bool compiled = node && render(&node->module, &node->program, form, &output, error) &&
+                    nv_file_write(output_path, output.items, output.count, error);
     nv_buffer_free(&output);
-    ir_program_free(&program);
-    netil_module_free(&module);
+    nv_graph_free(&graph);
     return compiled;
 }
 

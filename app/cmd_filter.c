@@ -26,6 +26,7 @@ static struct nv_port_spec input_port(const char *capture, const char *interface
 static int filter_main(const struct command *command, int argc, char **argv) {
     struct run run;
     run_init(&run);
+    run.graph.is_implied = true;
     run.summarise = print_filter_summary;
     const char *capture = NULL;
     const char *interface = NULL;

@@ -47,7 +47,8 @@ static int run_main(const struct command *command, int argc, char **argv) {
         usage_error(command, "a program needs both -r IN and -w OUT");
     if (override_count)
         usage_error(command, "--set goes with a config");
-    bool built = nv_graph_add_program(&run.graph, "program", path, &error) &&
+    run.graph.is_implied = true;
+    bool built = nv_graph_add_program(&run.graph, "program", path, NULL, &error) &&
                  run_connect(&run, &(struct nv_port_spec){.capture.read_path = strdup(input)},
                              output, &error);
     return run_finish(&run, built, &error);

@@ -13,14 +13,14 @@
 static const double progress_interval = 0.2;
 
 static atomic_bool stopping;
+static atomic_ullong first_signal; /* its time */
 
 /* A later signal ends a run that cannot drain. `timeout` sends two at once, which count as one. */
 static void on_signal(int number) {
-    static atomic_ullong first;
     uint64_t now = nv_clock_nanoseconds(CLOCK_MONOTONIC);
-    if (!first)
-        first = now;
-    if (now - first > NV_NANOSECONDS) {
+    if (!first_signal)
+        first_signal = now;
+    if (now - first_signal > NV_NANOSECONDS) {
         signal(number, SIG_DFL);
         raise(number);
     }
@@ -70,21 +70,29 @@ bool run_connect(struct run *run, const struct nv_port_spec *input, const char *
     struct nv_node *out = nv_graph_add_port(&run->graph, "out", &output, error);
     if (!out)
         return false;
-    struct nv_terminal *feed = &in->terminals.items[in->terminals.count - 1];
+    struct nv_terminal *first_input = NULL;
     nv_each (terminal, &pe->terminals) {
-        if (terminal->kind == IR_PUSH_OUTPUT) {
-            terminal->target = out;
-        } else if (terminal->kind == IR_PUSH_INPUT && !feed->target) {
-            feed->target = pe;
-            feed->target_terminal = (uint32_t)(terminal - pe->terminals.items);
-        }
+        if (ir_is_input(terminal->kind))
+            first_input = first_input ? first_input : terminal;
+        else if (!nv_graph_connect(&run->graph, pe, terminal, out, out->terminals.items, error))
+            return false;
     }
-    return feed->target || nv_fail(error, "%s: the program has no push_input", pe->program_path);
+    if (!first_input)
+        return nv_fail(error, "%s: the program has no input", pe->program_path);
+    if (ir_is_pull(first_input->kind)) {
+        struct nv_node *queue =
+            nv_graph_add_queue(&run->graph, "queue", NV_DEFAULT_QUEUE_CAPACITY, error);
+        if (!queue || !nv_graph_link(&run->graph, "in -> queue", error))
+            return false;
+        in = queue;
+    }
+    return nv_graph_connect(&run->graph, in, &in->terminals.items[in->terminals.count - 1], pe,
+                            first_input, error);
 }
 
 static bool write_stats(const char *path, const json_t *stats, struct nv_error *error) {
     nv_buffer text = {0};
-    char *json = json_dumps(stats, JSON_INDENT(2) | JSON_REAL_PRECISION(9));
+    char *json = json_dumps(stats, NV_STATS_LAYOUT);
     if (json)
         nv_buffer_printf(&text, "%s\n", json);
     bool written =
@@ -112,9 +120,10 @@ static int supervise(const struct run *run, struct nv_pipeline *pipeline) {
     while (!nv_pipeline_wait(pipeline, progress_interval))
         show_progress(&run->graph, nv_monotonic_seconds() - started);
     clear_progress();
-    bool succeeded = nv_pipeline_stop(pipeline);
+    struct nv_error error;
+    bool succeeded = nv_pipeline_stop(pipeline, &error);
     int status = report(run, pipeline);
-    return succeeded ? status : EXIT_FAILED;
+    return succeeded ? status : report_error(&error);
 }
 
 int run_finish(struct run *run, bool built, struct nv_error *error) {
@@ -125,8 +134,13 @@ int run_finish(struct run *run, bool built, struct nv_error *error) {
         nv_graph_finish(&run->graph, NV_TO_RUN, error);
     struct nv_pipeline *pipeline =
         built ? nv_pipeline_create(&run->graph, &run->options, error) : NULL;
-    int status = pipeline && nv_pipeline_start(pipeline, error) ? supervise(run, pipeline)
-                                                                : report_error(error);
+    int status = EXIT_DONE;
+    if (first_signal)
+        nv_log("netvm: stopped before the run began; no file was changed");
+    else if (pipeline && nv_pipeline_start(pipeline, error))
+        status = supervise(run, pipeline);
+    else
+        status = report_error(error);
     nv_pipeline_destroy(pipeline);
     nv_graph_free(&run->graph);
     nv_runtime_shutdown();

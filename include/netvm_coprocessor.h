@@ -17,6 +17,10 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#ifdef __cplusplus
+extern "C" {
+#endif
+
 #define NETVM_COPROCESSOR_ABI 1
 #define NETVM_MAX_REGISTERS 32
 #define NETVM_MAX_OPERATIONS 32
@@ -125,5 +129,9 @@ uint32_t netvm_packet_length(const struct netvm_packet *packet);
 
 /* The bytes from `offset` to the end of their segment, `*size` of them; NULL past the packet. */
 uint8_t *netvm_packet_bytes(struct netvm_packet *packet, uint32_t offset, uint32_t *size);
+
+#ifdef __cplusplus
+}
+#endif
 
 #endif

@@ -1,7 +1,9 @@
-lib_include = include_directories('.')
+lib_include = include_directories('.', '../include')
 
 # Each folder uses only those before it.
-foreach folder : ['base', 'ir', 'lang', 'interp', 'jit', 'capture', 'ports', 'graph', 'runtime']
+foreach folder : [
+  'base', 'ir', 'lang', 'interp', 'jit', 'capture', 'ports', 'graph', 'runtime', 'api',
+]
   subdir(folder)
 endforeach
 
@@ -10,8 +12,7 @@ core_deps = [jansson, pcap, zlib]
 core = declare_dependency(
   link_with: static_library(
     'core',
-    base_sources + ir_sources + lang_sources + interp_sources + jit_sources + capture_sources
-    + graph_sources,
+    base_sources + ir_sources + lang_sources + interp_sources + jit_sources + capture_sources,
     include_directories: lib_include,
     dependencies: core_deps,
   ),
@@ -21,10 +22,12 @@ core = declare_dependency(
 
 code_generator = declare_dependency(sources: llvm_sources, dependencies: [core, llvm])
 
-runtime_deps = [core, dpdk, dependency('threads'), dependency('numa')] + interface_deps
+runtime_deps = [core, dpdk, dependency('threads'), dependency('numa')]
+runtime_deps += interface_deps + coprocessor_deps
 runtime_library = static_library(
   'runtime',
-  ports_sources + interface_sources + runtime_sources,
+  coprocessor_sources + ports_sources + interface_sources + graph_sources + runtime_sources,
+  include_directories: coprocessor_include,
   dependencies: runtime_deps,
 )
 runtime = declare_dependency(link_with: runtime_library, dependencies: runtime_deps)

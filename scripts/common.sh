@@ -38,12 +38,16 @@ build_in() {
     local folder=$root/$1
     shift
     install_packages gcc libc6-dev meson ninja-build pkgconf libdpdk-dev llvm-19-dev \
-        libjansson-dev libpcap-dev libbpf-dev libxdp-dev libnuma-dev zlib1g-dev
-    mkdir -p "$folder"
-    local setup=(meson setup "$folder" "$root" "$@")
+        libjansson-dev libpcap-dev libbpf-dev libxdp-dev libnuma-dev zlib1g-dev \
+        libhyperscan-dev libpcre2-dev
+    local log setup=(meson setup "$folder" "$root" "$@")
     [[ -f $folder/build.ninja ]] && setup=(meson configure "$folder" "$@")
-    if ! "${setup[@]}" >"$folder/setup.log"; then
-        cat "$folder/setup.log" >&2
+    if [[ -d $folder && ! -w $folder ]]; then
+        echo "$folder belongs to another user; remove it, or build as that user" >&2
+        return 1
+    fi
+    if ! log=$("${setup[@]}"); then
+        echo "$log" >&2
         return 1
     fi
     ninja -C "$folder" >&2

@@ -6,6 +6,17 @@ foreach name : ['test_cbpf', 'test_damaged_programs']
 endforeach
 executable('test_offload', 'unit/test_offload.c', dependencies: [runtime, cmocka])
 
+subdir('coprocessors')
+foreach name : coprocessor_tests
+  executable(
+    'test_' + name,
+    'coprocessors' / 'test_' + name + '.c',
+    include_directories: coprocessor_include,
+    link_with: coprocessor_harness,
+    dependencies: [runtime, cmocka],
+  )
+endforeach
+
 # The peers get every advantage that the compiler can give.
 # The flag must come after DPDK's own -march.
 dpdk_flags = run_command('pkg-config', '--cflags', 'libdpdk', check: true).stdout().split()

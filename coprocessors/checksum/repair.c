@@ -1,7 +1,7 @@
 #include "checksum/repair.h"
 
 #include "base/checksum.h"
-#include "common/headers.h"
+#include "base/headers.h"
 
 /* Where each header keeps its checksum. */
 enum {

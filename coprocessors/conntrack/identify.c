@@ -1,6 +1,6 @@
 #include "conntrack/identify.h"
 
-#include "common/headers.h"
+#include "base/headers.h"
 
 #include <net/ethernet.h>
 #include <netinet/icmp6.h>
@@ -50,13 +50,6 @@ static void make_key(const struct nv_headers *headers, const uint8_t *transport,
     identity->key[KEY_PORTS] = ports[side] << 16 | ports[!side];
     identity->key[KEY_KIND] = kind;
     identity->side = side;
-}
-
-static bool is_error(const struct nv_headers *headers, uint8_t type) {
-    if (headers->version == 6)
-        return !(type & ICMP6_INFOMSG_MASK);
-    return type == ICMP_DEST_UNREACH || type == ICMP_SOURCE_QUENCH || type == ICMP_REDIRECT ||
-           type == ICMP_TIME_EXCEEDED || type == ICMP_PARAMETERPROB;
 }
 
 static enum nv_packet_role identify_error(const struct nv_packet *packet,
@@ -133,7 +126,7 @@ static __attribute__((noinline)) enum nv_packet_role identify_any(const struct n
     if (!transport || (headers.protocol == IPPROTO_TCP && !read_tcp(transport, identity)) ||
         (headers.protocol == IPPROTO_UDP && !read_udp(transport, headers.fragment, identity)))
         return NV_ROLE_INVALID;
-    if (identity->icmp && is_error(&headers, transport[0]))
+    if (identity->icmp && nv_icmp_is_error(&headers, transport[0]))
         return identify_error(packet, &headers, identity);
     make_key(&headers, transport, identity);
     return NV_ROLE_MEMBER;

@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <iconv.h>
 #include <limits.h>
+#include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -32,7 +33,9 @@ int nv_read_all(int fd, size_t limit, nv_buffer *contents) {
 int nv_write_all(int fd, const void *bytes, size_t size) {
     for (size_t done = 0; done < size;) {
         ssize_t written = write(fd, (const char *)bytes + done, size - done);
-        if (written < 0 && errno != EINTR)
+        if (written < 0 && errno == EAGAIN)
+            poll(&(struct pollfd){.fd = fd, .events = POLLOUT}, 1, -1);
+        else if (written < 0 && errno != EINTR)
             return errno;
         if (written > 0)
             done += (size_t)written;
@@ -164,7 +167,7 @@ bool nv_file_same(const char *a, const char *b) {
     bool a_exists = stat(a, &a_status) == 0;
     bool b_exists = stat(b, &b_status) == 0;
     if (a_exists || b_exists)
-        return a_exists && b_exists && S_ISREG(a_status.st_mode) &&
+        return a_exists && b_exists && (S_ISREG(a_status.st_mode) || S_ISFIFO(a_status.st_mode)) &&
                same_inode(&a_status, &b_status);
     char a_folder[PATH_MAX];
     char b_folder[PATH_MAX];
@@ -175,9 +178,10 @@ bool nv_file_same(const char *a, const char *b) {
 }
 
 char *nv_path_beside(const char *anchor, const char *path) {
-    int folder_length = path[0] == '/' ? 0 : (int)(last_component(anchor) - anchor);
+    int folder_length = path[0] == '/' || !anchor ? 0 : (int)(last_component(anchor) - anchor);
     char *joined = NULL;
-    return asprintf(&joined, "%.*s%s", folder_length, anchor, path) < 0 ? NULL : joined;
+    return asprintf(&joined, "%.*s%s", folder_length, anchor ? anchor : "", path) < 0 ? NULL
+                                                                                      : joined;
 }
 
 bool nv_path_has_extension(const char *path, const char *extension) {

@@ -24,10 +24,10 @@ bool nv_file_write(const char *path, const void *bytes, size_t size, struct nv_e
 /* Checks that `path` could be written, without creating or changing it. */
 bool nv_file_check_writable(const char *path, struct nv_error *error);
 
-/* Whether two paths name one regular file, existing or yet to be created. */
+/* Whether two paths name one regular file or pipe, existing or yet to be created. */
 bool nv_file_same(const char *a, const char *b);
 
-/* `path` as seen from the folder that holds the file `anchor`. The caller frees it. */
+/* `path` as seen from the folder that holds the file `anchor`, if not NULL. The caller frees it. */
 char *nv_path_beside(const char *anchor, const char *path);
 
 /* Whether `path` ends in `extension`, ignoring case. */

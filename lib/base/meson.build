@@ -2,6 +2,7 @@ base_sources = files(
   'checksum.c',
   'error.c',
   'file.c',
+  'headers.c',
   'json.c',
   'log.c',
   'memory.c',

@@ -8,7 +8,8 @@
 
 /* What a capture's packets look like, and so what a capture written from them must say. */
 struct nv_capture_format {
-    int link_type; /* a DLT_ value */
+    int link_type;       /* a DLT_ value */
+    uint32_t link_flags; /* stored with it: the length of a trailing FCS */
     uint32_t snap_length;
     bool nanoseconds;
 };

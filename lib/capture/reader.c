@@ -152,7 +152,7 @@ struct nv_capture_reader *nv_reader_open(const char *path, const atomic_bool *st
     struct nv_record first;
     if (!open_handle(reader, path, error))
         nv_error_prefix(error, "%s", reader->name);
-    else if (!reader->is_stream && nv_reader_peek(reader, &first) == NV_READ_FAILED)
+    else if (nv_reader_peek(reader, &first) == NV_READ_FAILED)
         *error = reader->problem;
     else
         return reader;
@@ -176,6 +176,7 @@ struct nv_capture_format nv_reader_format(const struct nv_capture_reader *reader
     const uint32_t nanosecond_pcap = 0xa1b23c4d;
     return (struct nv_capture_format){
         .link_type = pcap_datalink(reader->pcap),
+        .link_flags = (uint32_t)pcap_datalink_ext(reader->pcap),
         .snap_length = (uint32_t)pcap_snapshot(reader->pcap),
         .nanoseconds = reader->magic == pcapng || reader->magic == nanosecond_pcap ||
                        reader->magic == bswap_32(nanosecond_pcap),

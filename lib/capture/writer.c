@@ -100,6 +100,11 @@ bool nv_writer_start(struct nv_capture_writer *writer, const struct nv_capture_f
     writer->nanoseconds = format->nanoseconds;
     if (!write_header(writer, format, error))
         return false;
+    /* libpcap has no call to set these. */
+    struct pcap_file_header header;
+    memcpy(&header, writer->buffer, sizeof header);
+    header.linktype |= format->link_flags;
+    memcpy(writer->buffer, &header, sizeof header);
     if (writer->owns_file && ftruncate(writer->fd, 0) != 0)
         return cannot_write(writer, errno, error);
     writer->started = nv_writer_flush(writer, error);

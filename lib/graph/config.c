@@ -1,6 +1,7 @@
 #include "graph/config.h"
 
 #include "base/file.h"
+#include "graph/coprocessors.h"
 
 #include <stdlib.h>
 
@@ -8,12 +9,12 @@ enum {
     CONFIG_VERSION = 1,
     FEWEST_MBUFS = 64,
     LARGEST_RING = 1 << 20,
+    LARGEST_QUEUE = 1 << 20,
 };
 
 /* Refuses, by name, the keys of the interface that this version does not serve. */
 static bool check_unserved(const json_t *object, struct nv_error *error) {
-    static const char *const unserved[][2] = {
-        {"socket", "application sockets"}, {"netpfl", "NetPFL"}, {"use", "stock functions"}};
+    static const char *const unserved[][2] = {{"netpfl", "NetPFL"}, {"use", "stock functions"}};
     for (size_t i = 0; i < NV_COUNT(unserved); i++)
         if (nv_json_get(object, unserved[i][0]))
             return nv_fail(error, "%s: this version has no %s", unserved[i][0], unserved[i][1]);
@@ -46,12 +47,33 @@ int nv_config_kind(const json_t *object, const char *const *kinds, const char *c
 static bool fail_in_entry(const struct nv_graph *graph, const char *section, const char *name,
                           struct nv_error *error) {
     nv_json_error_in(error, "%s.%.128s", section, name);
-    return nv_fail_in(error, "%s", graph->config_path);
+    return nv_graph_fail(graph, error);
 }
 
-static bool parse_lcore(const json_t *object, struct nv_node *node, struct nv_error *error) {
+static bool parse_lcores(const json_t *object, struct nv_node *node, struct nv_error *error) {
+    json_t *list = NULL;
+    if (!nv_json_u32(object, "lcore", 0, NV_MAX_LCORES - 1, &node->lcores[0], error) ||
+        !nv_json_member(object, "lcores", JSON_ARRAY, &list, error))
+        return false;
     node->lcore_given = nv_json_get(object, "lcore") != NULL;
-    return nv_json_u32(object, "lcore", 0, NV_MAX_LCORES - 1, &node->lcore, error);
+    if (!list)
+        return true;
+    if (node->lcore_given)
+        return nv_fail(error, "lcores: it cannot be given together with \"lcore\"");
+    uint64_t seen = 0;
+    size_t index;
+    json_t *entry;
+    json_array_foreach (list, index, entry) {
+        json_int_t lcore = json_is_integer(entry) ? json_integer_value(entry) : -1;
+        if (lcore < 0 || lcore >= NV_MAX_LCORES || (seen >> lcore & 1))
+            return nv_fail(error, "lcores[%zu]: expected a number from 0 to %d, each once", index,
+                           NV_MAX_LCORES - 1);
+        seen |= 1ULL << lcore;
+        node->lcores[index] = (uint32_t)lcore;
+    }
+    node->lcore_given = true;
+    node->replicas = (uint32_t)json_array_size(list);
+    return seen || nv_fail(error, "lcores: the list is empty");
 }
 
 static bool add_port(struct nv_graph *graph, const char *name, const json_t *object,
@@ -60,45 +82,99 @@ static bool add_port(struct nv_graph *graph, const char *name, const json_t *obj
     if (!nv_config_port(object, graph->config_path, &spec, error))
         return fail_in_entry(graph, "ports", name, error);
     struct nv_node *node = nv_graph_add_port(graph, name, &spec, error);
-    return node && (parse_lcore(object, node, error) || fail_in_entry(graph, "ports", name, error));
+    return node &&
+           (parse_lcores(object, node, error) || fail_in_entry(graph, "ports", name, error));
+}
+
+enum pe_kind {
+    PE_PROGRAM,
+    PE_FILTER,
+    PE_QUEUE
+};
+
+/* What must be known before a NetPE's node can be made. */
+struct pe_entry {
+    int kind;
+    const char *text;
+    json_t *coprocessors;
+    uint32_t capacity;
+};
+
+static bool parse_pe_entry(const json_t *object, struct pe_entry *entry, struct nv_error *error) {
+    static const char *const kinds[] = {"program", "filter", "queue", NULL};
+    static const char *const keys[] = {"program",  "filter", "queue",    "lcore",        "lcores",
+                                       "steer_by", "budget", "batching", "coprocessors", NULL};
+    static const char *const queue_keys[] = {"capacity", NULL};
+    *entry = (struct pe_entry){.kind = nv_config_kind(object, kinds, keys, error),
+                               .text = "",
+                               .capacity = NV_DEFAULT_QUEUE_CAPACITY};
+    if (entry->kind < 0 ||
+        !nv_json_member(object, "coprocessors", JSON_OBJECT, &entry->coprocessors, error))
+        return false;
+    if (entry->coprocessors && entry->kind != PE_PROGRAM)
+        return nv_fail(error, "coprocessors: only a program has them");
+    if (entry->kind != PE_QUEUE)
+        return nv_json_string(object, kinds[entry->kind], &entry->text, error);
+    json_t *queue = NULL;
+    return nv_json_member(object, "queue", JSON_OBJECT, &queue, error) &&
+           ((nv_json_check_keys(queue, queue_keys, error) &&
+             nv_json_u32(queue, "capacity", 1, LARGEST_QUEUE, &entry->capacity, error)) ||
+            nv_json_fail_in(error, "queue"));
+}
+
+static bool parse_pe_settings(const json_t *object, struct nv_node *node, struct nv_error *error) {
+    static const char *const steering[] = {"flow", "addresses", NULL};
+    int steer_by = 0;
+    bool batching = true;
+    bool valid = parse_lcores(object, node, error) &&
+                 nv_json_u32(object, "budget", 1, IR_INIT_BUDGET, &node->budget, error) &&
+                 nv_json_choice(object, "steer_by", steering, &steer_by, error) &&
+                 nv_json_bool(object, "batching", &batching, error);
+    node->steers_by_addresses = steer_by;
+    node->unbatched = !batching;
+    return valid;
 }
 
 static bool add_pe(struct nv_graph *graph, const char *name, const json_t *object,
                    struct nv_error *error) {
-    static const char *const kinds[] = {"program", "filter", NULL};
-    static const char *const keys[] = {"program", "filter", "lcore", "budget", NULL};
-    const char *text = "";
-    int kind = nv_config_kind(object, kinds, keys, error);
-    if (kind < 0 || !nv_json_string(object, kinds[kind], &text, error))
+    struct pe_entry entry;
+    if (!parse_pe_entry(object, &entry, error))
         return fail_in_entry(graph, "pes", name, error);
-    char *path = nv_path_beside(graph->config_path, text);
+    char *path = nv_path_beside(graph->config_path, entry.text);
     if (!path)
         return nv_fail_memory(error);
-    struct nv_node *node = kind == 0 ? nv_graph_add_program(graph, name, path, error)
-                                     : nv_graph_add_filter(graph, name, text, error);
+    struct nv_node *node = entry.kind == PE_PROGRAM
+                               ? nv_graph_add_program(graph, name, path, entry.coprocessors, error)
+                           : entry.kind == PE_FILTER
+                               ? nv_graph_add_filter(graph, name, entry.text, error)
+                               : nv_graph_add_queue(graph, name, entry.capacity, error);
     free(path);
-    return node && ((parse_lcore(object, node, error) &&
-                     nv_json_u32(object, "budget", 1, IR_INIT_BUDGET, &node->budget, error)) ||
-                    fail_in_entry(graph, "pes", name, error));
+    return node &&
+           (parse_pe_settings(object, node, error) || fail_in_entry(graph, "pes", name, error));
 }
 
-typedef bool entry_parser(struct nv_graph *graph, const char *name, const json_t *object,
-                          struct nv_error *error);
+bool nv_graph_add_entry(struct nv_graph *graph, const char *section, const char *name,
+                        const json_t *entry, struct nv_error *error) {
+    if (!json_is_object(entry)) {
+        nv_error_set(error, "%s.%.128s: expected an object, found %s", section, name,
+                     nv_json_type_name(entry));
+        return nv_graph_fail(graph, error);
+    }
+    if (strcmp(section, "coprocessors") == 0)
+        return nv_graph_share_coprocessor(graph, name, entry, error);
+    return (strcmp(section, "ports") == 0 ? add_port : add_pe)(graph, name, entry, error);
+}
 
 static bool add_section(struct nv_graph *graph, const json_t *root, const char *section,
-                        entry_parser *add, struct nv_error *error) {
+                        struct nv_error *error) {
     json_t *entries = NULL;
     if (!nv_json_member(root, section, JSON_OBJECT, &entries, error))
-        return nv_fail_in(error, "%s", graph->config_path);
+        return nv_graph_fail(graph, error);
     const char *name;
     json_t *entry;
-    json_object_foreach (entries, name, entry) {
-        if (!json_is_object(entry))
-            return nv_fail(error, "%s: %s.%.128s: expected an object, found %s", graph->config_path,
-                           section, name, nv_json_type_name(entry));
-        if (!add(graph, name, entry, error))
+    json_object_foreach (entries, name, entry)
+        if (!nv_graph_add_entry(graph, section, name, entry, error))
             return false;
-    }
     return true;
 }
 
@@ -121,7 +197,8 @@ static bool add_links(struct nv_graph *graph, const json_t *root, struct nv_erro
 }
 
 static bool parse_settings(struct nv_graph *graph, const json_t *root, struct nv_error *error) {
-    static const char *const keys[] = {"ports", "pes", "links", "runtime", "version", NULL};
+    static const char *const keys[] = {"ports",   "pes",     "links", "coprocessors",
+                                       "runtime", "version", NULL};
     static const char *const runtime_keys[] = {"mbufs", "ring_size", NULL};
     uint32_t version = CONFIG_VERSION;
     json_t *runtime = NULL;
@@ -154,8 +231,9 @@ bool nv_graph_load_config(struct nv_graph *graph, const char *path, char *const 
     for (size_t i = 0; loaded && i < override_count; i++)
         loaded = nv_config_override(root, overrides[i], error);
     loaded = ((loaded && parse_settings(graph, root, error)) || nv_fail_in(error, "%s", path)) &&
-             add_section(graph, root, "ports", add_port, error) &&
-             add_section(graph, root, "pes", add_pe, error) &&
+             add_section(graph, root, "ports", error) &&
+             add_section(graph, root, "coprocessors", error) &&
+             add_section(graph, root, "pes", error) &&
              (add_links(graph, root, error) || nv_fail_in(error, "%s", path));
     json_decref(root);
     return loaded;

@@ -91,14 +91,27 @@ static bool parse_generator(const json_t *object, struct nv_generator_spec *spec
            nv_json_fail_in(error, "generate");
 }
 
+static bool parse_socket(const json_t *object, struct nv_error *error) {
+    static const char *const keys[] = {"socket", "lcore", NULL};
+    json_t *options = NULL;
+    return nv_json_check_keys(object, keys, error) &&
+           nv_json_member(object, "socket", JSON_OBJECT, &options, error) &&
+           (nv_json_check_keys(options, (const char *const[]){NULL}, error) ||
+            nv_json_fail_in(error, "socket"));
+}
+
 bool nv_config_port(const json_t *object, const char *config_path, struct nv_port_spec *spec,
                     struct nv_error *error) {
-    static const char *const keys[] = {
-        "read",           "write",       "interface", "device",         "generate",
-        "driver",         "promiscuous", "rx_queues", "rx_descriptors", "mtu",
-        "tx_descriptors", "lcore",       NULL};
-    const char *const kinds[] = {nv_json_get(object, "write") ? "write" : "read", "interface",
-                                 "device", "generate", NULL};
+    static const char *const keys[] = {"read",           "write",  "interface",      "device",
+                                       "generate",       "driver", "promiscuous",    "rx_queues",
+                                       "rx_descriptors", "mtu",    "tx_descriptors", "socket",
+                                       "lcore",          NULL};
+    const char *const kinds[] = {nv_json_get(object, "write") ? "write" : "read",
+                                 "interface",
+                                 "device",
+                                 "generate",
+                                 "socket",
+                                 NULL};
     int kind = nv_config_kind(object, kinds, keys, error);
     spec->kind = kind;
     switch (kind) {
@@ -110,6 +123,8 @@ bool nv_config_port(const json_t *object, const char *config_path, struct nv_por
         return parse_device(object, &spec->device, error);
     case NV_PORT_GENERATOR:
         return parse_generator(object, &spec->generator, error);
+    case NV_PORT_SOCKET:
+        return parse_socket(object, error);
     default:
         return false;
     }

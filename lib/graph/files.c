@@ -4,8 +4,10 @@
 #include "base/file.h"
 #include "base/log.h"
 #include "base/packet.h"
+#include "graph/coprocessors.h"
 #include "lang/cbpf/cbpf.h"
 
+#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 
@@ -65,6 +67,11 @@ bool nv_graph_check_output(const struct nv_graph *graph, const struct nv_node *w
         if (node != writer && capture->write_path && same_output(path, capture->write_path))
             return nv_fail(error, "%s: port '%s' writes there too", path, node->name);
     }
+    nv_each (coprocessor, &graph->coprocessors) {
+        char *contents = nv_coprocessor_file(graph, *coprocessor);
+        is_input |= overwrites(path, contents);
+        free(contents);
+    }
     return !is_input ||
            nv_fail(error, "%s: this output is also an input, and writing would destroy it", path);
 }
@@ -73,14 +80,20 @@ bool nv_graph_check_outputs(const struct nv_graph *graph, enum nv_finish_purpose
                             struct nv_error *error) {
     nv_each (node, &graph->nodes) {
         const char *path = (*node)->port.capture.write_path;
-        if (path && (!nv_graph_check_output(graph, *node, path, error) ||
-                     (purpose == NV_TO_RUN && !nv_file_check_writable(path, error))))
+        if (path && !nv_graph_check_output(graph, *node, path, error))
             return nv_node_fail(graph, *node, "write", error);
+        if (!path || nv_file_check_writable(path, error))
+            continue;
+        nv_node_fail(graph, *node, "write", error);
+        if (purpose == NV_TO_RUN)
+            return false;
+        nv_warn("%s", error->message);
     }
     return true;
 }
 
-static const struct nv_capture_format ethernet = {DLT_EN10MB, NV_MAX_PACKET, false};
+static const struct nv_capture_format ethernet = {.link_type = DLT_EN10MB,
+                                                  .snap_length = NV_MAX_PACKET};
 
 static const char *link_type_name(int link_type) {
     const char *name = pcap_datalink_val_to_name(link_type);
@@ -101,7 +114,7 @@ static bool find_arrivals(const struct nv_graph *graph, const struct nv_node *no
         const struct nv_node *source = *entry;
         if (!nv_node_reaches(source, node))
             continue;
-        may_grow |= source->needs.replaces_packet;
+        may_grow |= source->needs.creates_packets;
         if (!source->receives)
             continue;
         const struct nv_capture_reader *reader = source->port.capture.reader;
@@ -126,13 +139,10 @@ static bool compile_filter(struct nv_node *node, const struct arrivals *arrivals
                            struct nv_error *error) {
     struct nv_capture_reader *reader =
         arrivals->source ? arrivals->source->port.capture.reader : NULL;
-    struct netil_module module;
-    netil_module_init(&module, "filter");
-    bool compiled =
-        cbpf_compile(node->filter, reader ? nv_reader_handle(reader) : NULL, &module, error) &&
-        netil_lower(&module, &node->program, error);
-    netil_module_free(&module);
-    return compiled;
+    netil_module_init(&node->module, "filter");
+    return cbpf_compile(node->filter, reader ? nv_reader_handle(reader) : NULL, &node->module,
+                        error) &&
+           netil_lower(&node->module, &node->program, error);
 }
 
 static bool apply_link_type(const struct nv_graph *graph, struct nv_node *node,
@@ -153,7 +163,7 @@ static bool apply_link_type(const struct nv_graph *graph, struct nv_node *node,
 bool nv_graph_apply_link_types(struct nv_graph *graph, struct nv_error *error) {
     nv_each (entry, &graph->nodes) {
         struct nv_node *node = *entry;
-        bool cares = node->filter || (node->is_port && !nv_node_is(node, NV_PORT_GENERATOR));
+        bool cares = node->filter || (node->is_port && node->port.kind <= NV_PORT_DEVICE);
         if (cares && !apply_link_type(graph, node, error))
             return nv_node_fail(graph, node, node->filter ? "filter" : NULL, error);
     }

@@ -2,6 +2,7 @@
 #include "graph/finish.h"
 
 #include "base/log.h"
+#include "graph/coprocessors.h"
 
 #include <string.h>
 
@@ -32,6 +33,12 @@ static void trace_packets(struct nv_graph *graph) {
     graph->replays &= has_inputs;
 }
 
+/* Whether it can run without being pushed a packet. */
+static bool acts_alone(const struct nv_node *node) {
+    return ir_routine_runs(&node->program, IR_ON_TIMER) ||
+           (ir_routine_runs(&node->program, IR_ON_PULL) && !node->queue_capacity);
+}
+
 static bool same_hardware(const struct nv_port_spec *a, const struct nv_port_spec *b) {
     if (a->interface.name && b->interface.name)
         return strcmp(a->interface.name, b->interface.name) == 0;
@@ -47,7 +54,7 @@ static bool same_hardware(const struct nv_port_spec *a, const struct nv_port_spe
 static bool check_ports(const struct nv_graph *graph, struct nv_error *error) {
     bool has_input = false;
     nv_each (node, &graph->nodes) {
-        has_input |= (*node)->receives;
+        has_input |= (*node)->receives || acts_alone(*node);
         for (struct nv_node **earlier = graph->nodes.items; earlier < node; earlier++) {
             if (!same_hardware(&(*earlier)->port, &(*node)->port))
                 continue;
@@ -60,7 +67,7 @@ static bool check_ports(const struct nv_graph *graph, struct nv_error *error) {
     if (has_input)
         return true;
     nv_error_set(error, "links: no link leads out of a port, so no packet could ever enter");
-    return graph->config_path && nv_fail_in(error, "%s", graph->config_path);
+    return nv_graph_fail(graph, error);
 }
 
 static bool size_memories(struct nv_graph *graph, struct nv_error *error) {
@@ -82,16 +89,6 @@ static bool size_memories(struct nv_graph *graph, struct nv_error *error) {
     return true;
 }
 
-/* The first output of the node that leads where `output` does; possibly `output` itself. */
-static const struct nv_terminal *first_alike(const struct nv_node *node,
-                                             const struct nv_terminal *output) {
-    nv_each (other, &node->terminals)
-        if (output->target && other->target == output->target &&
-            other->target_terminal == output->target_terminal)
-            return other;
-    return output;
-}
-
 static void fit_program(const struct nv_graph *graph, struct nv_node *node) {
     struct ir_program *program = &node->program;
     program->shape.shared_size = graph->shared_size;
@@ -103,7 +100,7 @@ static void fit_program(const struct nv_graph *graph, struct nv_node *node) {
     program->shape.lane_count = IR_DROP_LANE + 1;
     for (uint32_t i = 0; i < program->ports.count; i++) {
         const struct nv_terminal *terminal = &node->terminals.items[i];
-        const struct nv_terminal *alike = first_alike(node, terminal);
+        const struct nv_terminal *alike = nv_first_alike(node, terminal);
         if (terminal->kind == IR_PUSH_OUTPUT)
             program->ports.items[i].lane =
                 alike == terminal ? program->shape.lane_count++
@@ -112,52 +109,9 @@ static void fit_program(const struct nv_graph *graph, struct nv_node *node) {
     ir_warn_of_certain_faults(program);
 }
 
-/* A port is served by the lcore of the NetPE that it feeds, or else of one that feeds it. */
-static void place_ports(struct nv_graph *graph) {
-    const struct nv_node *first_reader = NULL;
-    nv_each (entry, &graph->nodes) {
-        struct nv_node *node = *entry;
-        const struct nv_node *target = node->receives ? nv_port_output(node)->target : NULL;
-        if (target && !node->lcore_given)
-            node->lcore = target->lcore;
-        /* One lcore merges all the captures. */
-        if (node->receives && graph->replays) {
-            first_reader = first_reader ? first_reader : node;
-            node->lcore = first_reader->lcore;
-        }
-    }
-    nv_each (node, &graph->nodes)
-        nv_each (terminal, &(*node)->terminals)
-            if (terminal->target && terminal->target->is_port && !terminal->target->receives &&
-                !terminal->target->lcore_given)
-                terminal->target->lcore = (*node)->lcore;
-}
-
-/* Bursts and lcores can change a result only where packets meet, or compete for buffers. */
-static bool timing_matters(const struct nv_graph *graph) {
-    bool is_fed[NV_MAX_NODES] = {false};
-    unsigned sharers = 0;
-    bool allocates = false;
-    bool spans_lcores = false;
-    nv_each (entry, &graph->nodes) {
-        const struct nv_node *node = *entry;
-        sharers += node->needs.uses_shared;
-        allocates |= node->needs.max_copies || node->needs.replaces_packet || node->needs.exits;
-        nv_each (terminal, &node->terminals) {
-            if (!terminal->target || first_alike(node, terminal) != terminal)
-                continue;
-            if (is_fed[terminal->target->index])
-                return true;
-            is_fed[terminal->target->index] = true;
-            spans_lcores |= terminal->target->lcore != node->lcore;
-        }
-    }
-    return sharers > 1 || (allocates && spans_lcores);
-}
-
 static void warn_of_idle_pes(const struct nv_graph *graph) {
     nv_each (node, &graph->nodes) {
-        bool is_fed = (*node)->is_port;
+        bool is_fed = (*node)->is_port || acts_alone(*node);
         nv_each (source, &graph->nodes)
             is_fed |= nv_node_reaches(*source, *node);
         if (!is_fed)
@@ -177,9 +131,12 @@ bool nv_graph_finish(struct nv_graph *graph, enum nv_finish_purpose purpose,
             continue;
         (*entry)->needs = ir_find_needs(&(*entry)->program);
         fit_program(graph, *entry);
+        if (!(*entry)->unbatched && !ir_batch(&(*entry)->program, error))
+            return nv_node_fail(graph, *entry, NULL, error);
     }
-    place_ports(graph);
-    graph->lock_step = graph->replays && timing_matters(graph);
+    if (!nv_graph_place(graph, error) || !nv_graph_finish_coprocessors(graph, error))
+        return false;
+    nv_graph_plan_replay(graph);
     warn_of_idle_pes(graph);
     return true;
 }

@@ -1,6 +1,7 @@
 #include "graph/graph.h"
 
 #include "base/text.h"
+#include "graph/coprocessors.h"
 #include "lang/load.h"
 
 #include <errno.h>
@@ -21,22 +22,29 @@ void nv_graph_free(struct nv_graph *graph) {
     nv_each (entry, &graph->nodes) {
         struct nv_node *node = *entry;
         free_spec(&node->port);
+        netil_module_free(&node->module);
         ir_program_free(&node->program);
         free(node->terminals.items);
         free(node->program_path);
         free(node->filter);
         free(node);
     }
+    nv_graph_free_coprocessors(graph);
     free(graph->nodes.items);
     *graph = (struct nv_graph){0};
 }
 
+bool nv_graph_fail(const struct nv_graph *graph, struct nv_error *error) {
+    return graph->config_path && nv_fail_in(error, "%s", graph->config_path);
+}
+
 static bool fail_at(const struct nv_graph *graph, bool is_port, const char *name, const char *key,
                     struct nv_error *error) {
-    if (graph->config_path)
-        nv_error_prefix(error, "%s: %s.%.128s%s%s", graph->config_path, is_port ? "ports" : "pes",
-                        name, key ? "." : "", key ? key : "");
-    return false;
+    if (graph->is_implied)
+        return false;
+    nv_error_prefix(error, "%s.%.128s%s%s", is_port ? "ports" : "pes", name, key ? "." : "",
+                    key ? key : "");
+    return nv_graph_fail(graph, error);
 }
 
 bool nv_node_fail(const struct nv_graph *graph, const struct nv_node *node, const char *key,
@@ -80,6 +88,7 @@ static struct nv_node *add_node(struct nv_graph *graph, const char *name, bool i
     snprintf(node->name, sizeof node->name, "%s", name);
     node->index = graph->nodes.count - 1;
     node->is_port = is_port;
+    node->replicas = 1;
     return node;
 }
 
@@ -107,13 +116,23 @@ struct nv_node *nv_graph_add_port(struct nv_graph *graph, const char *name,
         add_terminal(node, "in", IR_PUSH_INPUT);
     if (spec->kind != NV_PORT_CAPTURE || spec->capture.read_path)
         add_terminal(node, "out", IR_PUSH_OUTPUT);
-    bool has_strings = spec->kind == NV_PORT_GENERATOR || spec->capture.read_path ||
-                       spec->capture.write_path || spec->interface.name || spec->device.devargs;
+    bool has_strings = spec->kind == NV_PORT_GENERATOR || spec->kind == NV_PORT_SOCKET ||
+                       spec->capture.read_path || spec->capture.write_path ||
+                       spec->interface.name || spec->device.devargs;
     return unless_out_of_memory(node, has_strings, error);
 }
 
+static struct nv_node *lower(struct nv_node *node, struct nv_error *error) {
+    if ((netil_out_of_memory(&node->module) && !nv_fail_memory(error)) ||
+        !netil_lower(&node->module, &node->program, error))
+        return NULL;
+    nv_each (port, &node->program.ports)
+        add_terminal(node, port->name, port->kind);
+    return unless_out_of_memory(node, true, error);
+}
+
 struct nv_node *nv_graph_add_program(struct nv_graph *graph, const char *name, const char *path,
-                                     struct nv_error *error) {
+                                     const json_t *coprocessors, struct nv_error *error) {
     struct nv_node *node = add_node(graph, name, false, error);
     if (!node)
         return NULL;
@@ -122,12 +141,53 @@ struct nv_node *nv_graph_add_program(struct nv_graph *graph, const char *name, c
         nv_node_fail(graph, node, "program", error);
         return NULL;
     }
-    if (!nv_load_program(path, &node->program, error))
-        return NULL;
     node->program_path = strdup(path);
-    nv_each (port, &node->program.ports)
-        add_terminal(node, port->name, port->kind);
-    return unless_out_of_memory(node, node->program_path, error);
+    bool loaded = unless_out_of_memory(node, node->program_path, error) &&
+                  nv_load_module(path, &node->module, error) &&
+                  nv_graph_bind_coprocessors(graph, node, coprocessors, error);
+    return loaded ? lower(node, error) : NULL;
+}
+
+struct nv_node *nv_graph_add_queue(struct nv_graph *graph, const char *name, uint32_t capacity,
+                                   struct nv_error *error) {
+    struct nv_node *node = add_node(graph, name, false, error);
+    if (!node)
+        return NULL;
+    node->queue_capacity = capacity;
+    netil_module_init(&node->module, name);
+    netil_add_port(&node->module, "in", IR_PUSH_INPUT);
+    netil_add_port(&node->module, "out", IR_PULL_OUTPUT);
+    return lower(node, error);
+}
+
+static bool add_native_ports(struct netil_module *module, const char *const *names,
+                             enum ir_port_kind kind, struct nv_error *error) {
+    for (size_t i = 0; names && names[i]; i++) {
+        bool valid = netil_is_name(names[i]) && strlen(names[i]) < NV_NAME_SIZE;
+        for (size_t earlier = 0; earlier < i; earlier++)
+            valid &= strcmp(names[earlier], names[i]) != 0;
+        if (!valid)
+            return nv_fail(error, "the port name '%.128s' is repeated or not an identifier",
+                           names[i]);
+        if (module->ports.count == IR_MAX_PORTS)
+            return nv_fail(error, "more ports than the limit of %d", IR_MAX_PORTS);
+        netil_add_port(module, names[i], kind);
+    }
+    return true;
+}
+
+struct nv_node *nv_graph_add_native(struct nv_graph *graph, const char *name,
+                                    const struct netvm_native *native, struct nv_error *error) {
+    struct nv_node *node = add_node(graph, name, false, error);
+    if (!node)
+        return NULL;
+    node->native = (struct netvm_native){.handle = native->handle, .user = native->user};
+    netil_module_init(&node->module, name);
+    if (add_native_ports(&node->module, native->inputs, IR_PUSH_INPUT, error) &&
+        add_native_ports(&node->module, native->outputs, IR_PUSH_OUTPUT, error))
+        return lower(node, error);
+    nv_node_fail(graph, node, NULL, error);
+    return NULL;
 }
 
 struct nv_node *nv_graph_add_filter(struct nv_graph *graph, const char *name,
@@ -147,4 +207,13 @@ const struct nv_terminal *nv_port_output(const struct nv_node *port) {
         if (!ir_is_input(terminal->kind))
             return terminal;
     return NULL;
+}
+
+const struct nv_terminal *nv_first_alike(const struct nv_node *node,
+                                         const struct nv_terminal *output) {
+    nv_each (other, &node->terminals)
+        if (output->target && other->kind == output->kind && other->target == output->target &&
+            other->target_terminal == output->target_terminal)
+            return other;
+    return output;
 }

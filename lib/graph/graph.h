@@ -5,11 +5,17 @@
 #pragma once
 
 #include "ir/analysis.h"
+#include "lang/netil/module.h"
+#include "netvm.h"
 #include "ports/spec.h"
+
+#include <jansson.h>
+#include <string.h>
 
 enum {
     NV_MAX_NODES = 512,
     NV_MAX_LCORES = 64,
+    NV_DEFAULT_QUEUE_CAPACITY = 1024,
     NV_MOST_MBUFS = 1 << 22,
 };
 
@@ -20,21 +26,47 @@ struct nv_terminal {
     /* Of an output: where it leads, if anywhere. */
     struct nv_node *target;
     uint32_t target_terminal;
+    uint32_t link; /* the number, from 1, of its first link; 0 if it has none */
+};
+
+/* A coprocessor that is configured but has no state yet. */
+struct nv_coprocessor {
+    char name[NV_NAME_SIZE];
+    const struct nv_node *owner; /* NULL if it is shared by name */
+    bool is_in_config;
+    json_t *parameters;
+    void *library;
+    const struct netvm_coprocessor *descriptor;
+    void *settings;
+    struct netvm_shape shape;
+
+    /* Set by nv_graph_finish(). */
+    uint32_t index, users;
+    bool changes;                     /* after start-up, so each replica needs its own */
+    const struct nv_node *first_user; /* all users of one that changes have the same lcores */
 };
 
 struct nv_node {
     char name[NV_NAME_SIZE];
     uint32_t index;
-    uint32_t lcore;
+    uint32_t lcores[NV_MAX_LCORES], replicas; /* one lcore for each replica */
     bool lcore_given;
+    bool steers_by_addresses;
     NV_VECTOR(struct nv_terminal) terminals;
 
     bool is_port;
     struct nv_port_spec port;
 
-    char *program_path, *filter; /* a NetPE has one of them */
-    uint32_t budget;             /* 0 for the default */
+    /* A NetPE has one of these four. All get a program, if only for its ports and counters. */
+    char *program_path, *filter;
+    uint32_t queue_capacity;
+    struct netvm_native native; /* its `handle` and `user` only */
+
+    uint32_t budget; /* 0 for the default */
+    bool unbatched;
+    struct netil_module module;
     struct ir_program program;
+    struct nv_coprocessor *coprocessors[NETIL_MAX_COPROCESSORS];
 
     /* Set by nv_graph_finish(). */
     struct ir_needs needs;
@@ -44,14 +76,19 @@ struct nv_node {
 
 struct nv_graph {
     const char *config_path; /* for messages; NULL if there is no config */
+    bool is_implied;         /* by a command line, so its names would mean nothing in messages */
     const atomic_bool *stopping;
     NV_VECTOR(struct nv_node *) nodes;
+    NV_VECTOR(struct nv_coprocessor *) coprocessors;
+    uint32_t link_count;
     uint32_t mbufs, ring_size; /* 0 leaves the choice to the runtime */
 
     /* Set by nv_graph_finish(). */
     uint32_t shared_size, info_size;
+    bool pulls;     /* some NetPE pulls from another */
     bool replays;   /* all inputs are captures: nothing is dropped for lack of room */
     bool lock_step; /* a replay that must move one packet at a time to be repeatable */
+    bool clocked;   /* a replay with timers or pull links, all on one lcore and one clock */
 };
 
 void nv_graph_free(struct nv_graph *graph);
@@ -59,17 +96,29 @@ void nv_graph_free(struct nv_graph *graph);
 /* These return NULL on failure. The graph takes over the strings of `spec` either way. */
 struct nv_node *nv_graph_add_port(struct nv_graph *graph, const char *name,
                                   const struct nv_port_spec *spec, struct nv_error *error);
+/* `coprocessors` is NULL, or the NetPE's object of that name in a config. */
 struct nv_node *nv_graph_add_program(struct nv_graph *graph, const char *name, const char *path,
-                                     struct nv_error *error);
+                                     const json_t *coprocessors, struct nv_error *error);
+struct nv_node *nv_graph_add_queue(struct nv_graph *graph, const char *name, uint32_t capacity,
+                                   struct nv_error *error);
+struct nv_node *nv_graph_add_native(struct nv_graph *graph, const char *name,
+                                    const struct netvm_native *native, struct nv_error *error);
 struct nv_node *nv_graph_add_filter(struct nv_graph *graph, const char *name,
                                     const char *expression, struct nv_error *error);
 
 struct nv_node *nv_graph_find(const struct nv_graph *graph, const char *name);
 
+/* Adds one entry of a config's "ports", "pes" or "coprocessors". */
+bool nv_graph_add_entry(struct nv_graph *graph, const char *section, const char *name,
+                        const json_t *entry, struct nv_error *error);
+
+bool nv_graph_connect(struct nv_graph *graph, struct nv_node *from, struct nv_terminal *output,
+                      struct nv_node *to, struct nv_terminal *input, struct nv_error *error);
+
 /* Adds the links of a text such as "a -> b.in -> c" or "a <-> b". */
 bool nv_graph_link(struct nv_graph *graph, const char *text, struct nv_error *error);
 
-/* Fills an empty graph from a JSON file, after applying each "json.path=VALUE" to it. */
+/* Adds the contents of a JSON file, after applying each "json.path=VALUE" to it. */
 bool nv_graph_load_config(struct nv_graph *graph, const char *path, char *const *overrides,
                           size_t override_count, struct nv_error *error);
 
@@ -94,9 +143,21 @@ static inline bool nv_node_is(const struct nv_node *node, enum nv_port_kind kind
     return node->is_port && node->port.kind == kind;
 }
 
-/* A port's output, or NULL if it has none. */
+static inline bool nv_same_lcores(const struct nv_node *a, const struct nv_node *b) {
+    return a->replicas == b->replicas &&
+           memcmp(a->lcores, b->lcores, a->replicas * sizeof *a->lcores) == 0;
+}
+
+/* The first output of the node that leads where `output` does; possibly `output` itself. */
+const struct nv_terminal *nv_first_alike(const struct nv_node *node,
+                                         const struct nv_terminal *output);
+
+/* The first output of a port or queue, or NULL. */
 const struct nv_terminal *nv_port_output(const struct nv_node *port);
 
 /* Puts the node's place in the config before the error, with `key` if not NULL. Returns false. */
 bool nv_node_fail(const struct nv_graph *graph, const struct nv_node *node, const char *key,
                   struct nv_error *error);
+
+/* Puts the config's path before the error, if there is a config. Returns false. */
+bool nv_graph_fail(const struct nv_graph *graph, struct nv_error *error);

@@ -78,19 +78,37 @@ static struct nv_terminal *resolve(const struct end *end, bool input, struct nv_
     return NULL;
 }
 
-static bool connect(const struct end *from, const struct end *to, struct nv_error *error) {
-    struct nv_terminal *output = resolve(from, false, error);
-    const struct nv_terminal *input = output ? resolve(to, true, error) : NULL;
-    if (!input)
-        return false;
+bool nv_graph_connect(struct nv_graph *graph, struct nv_node *from, struct nv_terminal *output,
+                      struct nv_node *to, struct nv_terminal *input, struct nv_error *error) {
     if (output->target)
         return nv_fail(error,
                        "'%s.%s' already leads to '%s'; an output has one link, and a NetPE makes "
                        "copies with pkt.senddup",
-                       from->node->name, output->name, output->target->name);
-    output->target = to->node;
-    output->target_terminal = (uint32_t)(input - to->node->terminals.items);
+                       from->name, output->name, output->target->name);
+    /* A port takes packets either way. */
+    if (!to->is_port && ir_is_pull(output->kind) != ir_is_pull(input->kind))
+        return nv_fail(error,
+                       ir_is_pull(input->kind)
+                           ? "'%s.%s' pushes but '%s.%s' pulls; put a {\"queue\": {}} between them"
+                           : "'%s.%s' must be pulled, but '%s.%s' waits for a push; link it to a "
+                             "pull input or a port",
+                       from->name, output->name, to->name, input->name);
+    if (ir_is_pull(input->kind) && input->link)
+        return nv_fail(error, "'%s.%s' has a link already, and a pull input takes one", to->name,
+                       input->name);
+    output->target = to;
+    output->target_terminal = (uint32_t)(input - to->terminals.items);
+    output->link = ++graph->link_count;
+    if (!input->link)
+        input->link = output->link;
     return true;
+}
+
+static bool connect(struct nv_graph *graph, const struct end *from, const struct end *to,
+                    struct nv_error *error) {
+    struct nv_terminal *output = resolve(from, false, error);
+    struct nv_terminal *input = output ? resolve(to, true, error) : NULL;
+    return input && nv_graph_connect(graph, from->node, output, to->node, input, error);
 }
 
 /* Finds the next arrow. Returns the length of the text before it. */
@@ -117,7 +135,8 @@ bool nv_graph_link(struct nv_graph *graph, const char *text, struct nv_error *er
         if (!parse_end(graph, text, split(text, &rest, &next_both_ways), &right, error))
             return false;
         right.passes_through = rest && !both_ways && !next_both_ways;
-        if (!connect(&left, &right, error) || (both_ways && !connect(&right, &left, error)))
+        if (!connect(graph, &left, &right, error) ||
+            (both_ways && !connect(graph, &right, &left, error)))
             return false;
         left = right;
         both_ways = next_both_ways;

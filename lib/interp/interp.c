@@ -89,18 +89,19 @@ void nv_interp_resume(struct nv_machine *machine, uint32_t pc) {
     run(machine, program, program->code.items, machine->registers, program->code.items + pc);
 }
 
-void nv_interp_burst(struct nv_machine *machine, struct nv_packet *const *packets, uint32_t count,
-                     uint32_t port) {
+void nv_interp_burst(struct nv_machine *machine, enum ir_handler_kind kind,
+                     struct nv_packet *const *packets, uint32_t count, uint32_t port) {
     const struct ir_program *program = machine->program;
     const struct ir_insn *code = program->code.items;
-    const struct ir_insn *entry = code + program->shape.handlers[IR_ON_PUSH].first;
+    const struct ir_insn *entry = code + program->shape.handlers[kind].first;
     uint32_t *registers = machine->registers;
-    uint32_t budget = program->shape.budget;
+    uint32_t budget = kind < IR_FIRST_STAGE ? program->shape.budget : IR_STAGE_BUDGET;
     registers[IR_CALLING_PORT] = port;
     for (uint32_t i = 0; i < count; i++) {
         machine->packet = packets[i];
         machine->budget = budget;
         machine->copies = 0;
+        machine->index = i;
         run(machine, program, code, registers, entry);
     }
 }
@@ -109,7 +110,12 @@ bool nv_interp_init(struct nv_machine *machine, struct nv_error *error) {
     const struct ir_program *program = machine->program;
     machine->packet = machine->no_packet;
     machine->budget = IR_INIT_BUDGET;
+    machine->init_error = error;
+    error->message[0] = '\0';
     nv_interp_resume(machine, program->shape.handlers[IR_ON_INIT].first);
+    machine->init_error = NULL;
+    if (error->message[0])
+        return false;
     for (uint32_t i = 0; i < program->reasons.count; i++)
         if (machine->empty_faults[i])
             return nv_fail(error, "%s:%u: the init handler stopped on the fault %s",

@@ -3,7 +3,8 @@
 
 #include "interp/machine.h"
 
-nv_burst_function nv_interp_burst;
+void nv_interp_burst(struct nv_machine *machine, enum ir_handler_kind kind,
+                     struct nv_packet *const *packets, uint32_t count, uint32_t port);
 
 /* Runs the init handler. A fault there is an error, with its source line. */
 bool nv_interp_init(struct nv_machine *machine, struct nv_error *error);
@@ -14,8 +15,21 @@ void nv_interp_resume(struct nv_machine *machine, uint32_t pc);
 /* Runs one instruction other than arithmetic or a jump. Returns whether the handler goes on. */
 bool nv_interp_step(struct nv_machine *machine, uint32_t pc);
 
+/* Makes the call of an IR_INVOKE singly, on the registers in its site's `call`. */
+bool nv_interp_invoke(struct nv_machine *machine, uint32_t pc);
+
+/* nv_interp_step() for the instructions that concern coprocessors. */
+bool nv_interp_coprocessor_step(struct nv_machine *machine, uint32_t pc);
+
+void nv_forget_guesses(struct nv_machine *machine);
+
+/* Makes, in bulk, the calls that a stage asked for. */
+void nv_prepare_guesses(struct nv_machine *machine, uint32_t stage);
+
 /* Ends the handler: drops the packet under `reason`, or counts a fault that had none. */
 static inline bool nv_interp_drop(struct nv_machine *machine, uint32_t reason) {
+    if (nv_unlikely(machine->looking_ahead))
+        return false;
     if (nv_unlikely(machine->packet == machine->no_packet)) {
         machine->empty_faults[reason] += machine->program->reasons.items[reason].is_fault;
     } else {

@@ -3,6 +3,7 @@
 
 #include "base/packet.h"
 #include "ir/analysis.h"
+#include "netvm_coprocessor.h"
 
 enum {
     NV_LANE_CAPACITY = IR_MAX_COPIES + 1
@@ -14,6 +15,30 @@ struct nv_lane {
     struct nv_packet *packets[NV_LANE_CAPACITY];
 };
 
+/* A coprocessor as one NetPE has it attached. */
+struct nv_attachment {
+    const struct netvm_coprocessor *descriptor;
+    const struct netvm_shape *shape;
+    struct netvm_state *state;
+    void *user;
+};
+
+/* What an ir_site is while running. */
+struct nv_site {
+    struct netvm_call call; /* the latest one made singly */
+    const struct netvm_operation *operation;
+    void *user;
+    const uint64_t *version;
+
+    /* The calls that a stage expects of the burst, and their results or hints. */
+    struct netvm_call *guesses;
+    uint32_t (*asked)[NETVM_MAX_REGISTERS]; /* those of their inputs that results overwrite */
+    uint64_t guess_count, guessed_version;
+    uint8_t guess_of[NV_BURST]; /* for each packet: its guess's position plus one, or 0 */
+
+    uint64_t prepared, unprepared; /* calls looked up ahead; calls that had no usable guess */
+};
+
 struct nv_machine;
 
 /* What a machine needs of its surroundings. */
@@ -23,29 +48,41 @@ struct nv_host {
     void (*release)(struct nv_machine *machine, struct nv_packet *packet);
     /* Nanoseconds since 1970. */
     uint64_t (*now)(struct nv_machine *machine);
+    /* The next packet of a pull input, or NULL. */
+    struct nv_packet *(*receive)(struct nv_machine *machine, uint32_t port);
+    void (*set_timer)(struct nv_machine *machine, uint32_t timer, uint32_t microseconds);
 };
 
-/* Runs the push handler on each packet. Takes at most `burst_limit`, with all lanes empty. */
+/* Runs a handler or stage on each packet. Takes at most `burst_limit`, with all lanes empty. */
 typedef void nv_burst_function(struct nv_machine *machine, struct nv_packet *const *packets,
                                uint32_t count, uint32_t port);
 
 struct nv_machine {
     const struct ir_program *program;
     uint32_t *registers;
-    uint8_t *memories[IR_MEMORY_COUNT]; /* the host sets IR_SHARED */
+    uint8_t *memories[IR_MEMORY_COUNT]; /* the host sets IR_SHARED and fills IR_CONNECTIONS */
     struct nv_lane *lanes;
     uint64_t *drops;        /* for each of the program's reasons */
     uint64_t *empty_faults; /* the same, for faults with no packet to drop */
     uint64_t created;
+    nv_burst_function *compiled[IR_ROUTINE_COUNT]; /* NULL for what is interpreted */
+    const struct nv_attachment *attachments;
+    struct nv_site *sites;
+    uint32_t *frames; /* of waiting handlers: one for each port, then for each timer */
 
     /* The handler in progress. */
     struct nv_packet *packet; /* `no_packet` if there is none */
     uint32_t budget;
     uint32_t copies;
+    uint32_t index;     /* of the packet in its burst */
+    bool looking_ahead; /* a stage is running, so a fault means nothing */
+    uint32_t *frame;    /* where it is kept if it has to wait */
+    struct nv_packet *yielded;
     struct nv_packet_meta origin; /* of the last packet deleted, for one that replaces it */
 
     /* The ways from compiled code into the interpreter; see interp.h. */
     bool (*step)(struct nv_machine *machine, uint32_t pc);
+    bool (*invoke)(struct nv_machine *machine, uint32_t pc);
     void (*resume)(struct nv_machine *machine, uint32_t pc);
     struct nv_packet *no_packet; /* of length 0, so that every access to it faults */
 
@@ -55,12 +92,26 @@ struct nv_machine {
     uint64_t random_state;
     bool exited; /* the program asked to stop; the host gives it no more packets */
     uint8_t exit_status;
+    struct nv_error *init_error; /* while the init handler runs */
 };
 
 /* The program must be verified and outlive the machine. On failure, still destroy the machine. */
 bool nv_machine_create(struct nv_machine *machine, const struct ir_program *program,
                        const struct nv_host *host, struct nv_error *error);
 void nv_machine_destroy(struct nv_machine *machine);
+
+/* Gives the program its coprocessors, in the order it declares them. The array must last. */
+void nv_machine_attach(struct nv_machine *machine, const struct nv_attachment *attachments);
+
+/* Runs the stages, then the push handler, on a burst; see nv_burst_function. */
+nv_burst_function nv_machine_push;
+
+/* Runs or resumes the pull handler for an output. Returns its packet, or NULL. */
+struct nv_packet *nv_machine_pull(struct nv_machine *machine, uint32_t port);
+
+/* Runs or resumes the timer handler. */
+void nv_machine_tick(struct nv_machine *machine, uint32_t timer);
+bool nv_machine_timer_waits(const struct nv_machine *machine, uint32_t timer);
 
 static inline void nv_lane_append(struct nv_lane *lane, struct nv_packet *packet) {
     lane->packets[lane->count++] = packet;

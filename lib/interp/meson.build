@@ -1,5 +1,6 @@
 interp_sources = files(
   'interp.c',
   'machine.c',
+  'sites.c',
   'step.c',
 )

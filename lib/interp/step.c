@@ -148,6 +148,30 @@ static bool create_packet(struct nv_machine *machine, const struct ir_insn *insn
     return true;
 }
 
+static bool receive(struct nv_machine *machine, const struct ir_insn *insn, uint32_t pc) {
+    delete_packet(machine, insn->reason);
+    struct nv_packet *packet = machine->host->receive(machine, insn->immediate);
+    if (packet)
+        machine->packet = packet;
+    if (packet || insn->op == IR_RECEIVE)
+        return true;
+    memcpy(machine->frame, machine->registers,
+           machine->program->shape.variable_count * sizeof(uint32_t));
+    machine->frame[IR_ZERO] = pc;
+    return false;
+}
+
+static bool add_atomically(struct nv_machine *machine, const struct ir_insn *insn, uint32_t address,
+                           uint32_t amount, uint32_t *result) {
+    if (!in_bounds(machine, IR_SHARED, address, sizeof amount))
+        return nv_interp_drop(machine, insn->reason + IR_ATOMIC_BOUNDS);
+    if (address % sizeof amount)
+        return nv_interp_drop(machine, insn->reason + IR_ATOMIC_MISALIGNED);
+    *result = __atomic_fetch_add((uint32_t *)(machine->memories[IR_SHARED] + address), amount,
+                                 __ATOMIC_SEQ_CST);
+    return true;
+}
+
 static uint32_t wire_length(const struct nv_machine *machine) {
     const struct nv_packet *packet = machine->packet;
     return packet->length +
@@ -217,7 +241,18 @@ bool nv_interp_step(struct nv_machine *machine, uint32_t pc) {
         machine->exited = true;
         machine->exit_status = (uint8_t)insn->immediate;
         return nv_interp_drop(machine, insn->reason);
+    case IR_RECEIVE:
+    case IR_WAIT:
+        return receive(machine, insn, pc);
+    case IR_YIELD:
+        machine->yielded = machine->packet;
+        return false;
+    case IR_SET_TIMER:
+        machine->host->set_timer(machine, insn->immediate, a);
+        return true;
+    case IR_ATOMIC_ADD:
+        return add_atomically(machine, insn, a, b, result);
     default:
-        __builtin_trap();
+        return nv_interp_coprocessor_step(machine, pc);
     }
 }

@@ -19,8 +19,8 @@ struct ir_needs ir_find_needs(const struct ir_program *program) {
     nv_each (insn, &program->code) {
         needs.info_size = NV_MAX(needs.info_size, info_reach(program, insn));
         needs.max_copies += insn->op == IR_SEND_COPY;
-        needs.reads_packet |= insn->memory == IR_PACKET || insn->source == IR_PACKET;
-        needs.replaces_packet |= insn->op == IR_CREATE || insn->op == IR_DELETE;
+        needs.creates_packets |= insn->op == IR_CREATE;
+        needs.waits |= insn->op == IR_WAIT;
         needs.uses_shared |= insn->memory == IR_SHARED || insn->source == IR_SHARED;
         needs.exits |= insn->op == IR_EXIT;
         loops |= insn->op == IR_CHARGE;
@@ -28,6 +28,23 @@ struct ir_needs ir_find_needs(const struct ir_program *program) {
     if (needs.max_copies > IR_MAX_COPIES || (needs.max_copies && loops))
         needs.max_copies = IR_MAX_COPIES;
     return needs;
+}
+
+bool ir_routine_runs(const struct ir_program *program, enum ir_handler_kind kind) {
+    if (kind == IR_ON_TIMER)
+        return program->shape.timer_count > 0;
+    bool runs = kind != IR_ON_PULL && kind < ir_routine_count(program);
+    nv_each (port, &program->ports)
+        runs |= kind == IR_ON_PULL && port->kind == IR_PULL_OUTPUT;
+    return runs;
+}
+
+bool ir_packet_varies(const struct ir_program *program, enum ir_handler_kind kind) {
+    const struct ir_handler *handler = &program->shape.handlers[kind];
+    bool varies = kind != IR_ON_PUSH && kind < IR_FIRST_STAGE;
+    for (uint32_t pc = handler->first; pc < handler->end; pc++)
+        varies |= (ir_ops[program->code.items[pc].op].traits & IR_NEW_PACKET) != 0;
+    return varies;
 }
 
 bool *ir_find_jump_targets(const struct ir_program *program) {
@@ -47,6 +64,16 @@ static uint64_t bit_in_word(const struct ir_program *program, ir_register reg, u
     return !ir_is_constant(program, reg) && reg / 64 == word ? 1ULL << reg % 64 : 0;
 }
 
+static uint64_t live_before_site(const struct ir_program *program, const struct ir_insn *insn,
+                                 uint32_t word, uint64_t live) {
+    const struct ir_site *site = &program->sites.items[insn->immediate];
+    ir_each_register (number, site->writes)
+        live &= ~bit_in_word(program, insn->target + number, word);
+    ir_each_register (number, insn->op == IR_ASSUME ? 0 : site->reads)
+        live |= bit_in_word(program, insn->target + number, word);
+    return live;
+}
+
 static bool update_liveness(const struct ir_program *program, struct ir_liveness *liveness,
                             uint32_t pc) {
     const struct ir_insn *insn = &program->code.items[pc];
@@ -58,6 +85,8 @@ static bool update_liveness(const struct ir_program *program, struct ir_liveness
             live |= liveness->bits[(size_t)ir_successor(program, pc, i) * liveness->words + word];
         if (ir_ops[insn->op].traits & IR_WRITES)
             live &= ~bit_in_word(program, insn->dst, word);
+        if (ir_ops[insn->op].traits & IR_HAS_SITE)
+            live = live_before_site(program, insn, word, live);
         live |= bit_in_word(program, insn->a, word) | bit_in_word(program, insn->b, word) |
                 bit_in_word(program, insn->c, word);
         uint64_t *stored = &liveness->bits[(size_t)pc * liveness->words + word];
@@ -78,4 +107,15 @@ bool ir_find_liveness(const struct ir_program *program, struct ir_liveness *live
             changed |= update_liveness(program, liveness, pc);
     }
     return true;
+}
+
+bool ir_is_carried(const struct ir_program *program, const struct ir_liveness *liveness,
+                   ir_register reg) {
+    const struct ir_shape *shape = &program->shape;
+    if (reg - shape->first_persistent >= shape->persistent_count)
+        return false;
+    for (uint32_t kind = 0; kind < ir_routine_count(program); kind++)
+        if (ir_is_live(liveness, shape->handlers[kind].first, reg))
+            return true;
+    return false;
 }

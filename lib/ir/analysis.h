@@ -7,13 +7,19 @@
 struct ir_needs {
     uint32_t info_size;  /* bytes of info memory that it can reach */
     uint32_t max_copies; /* that one packet can cause */
-    bool reads_packet;
-    bool replaces_packet; /* creates or deletes one */
+    bool creates_packets;
     bool uses_shared;
     bool exits;
+    bool waits;
 };
 
 struct ir_needs ir_find_needs(const struct ir_program *program);
+
+/* Whether anything can ever start this handler or stage. */
+bool ir_routine_runs(const struct ir_program *program, enum ir_handler_kind kind);
+
+/* Whether, somewhere in it, the packet may be missing or not the one it began with. */
+bool ir_packet_varies(const struct ir_program *program, enum ir_handler_kind kind);
 
 /* For each instruction, whether a jump lands on it. The caller frees the array; NULL if no room. */
 bool *ir_find_jump_targets(const struct ir_program *program);
@@ -29,3 +35,7 @@ bool ir_find_liveness(const struct ir_program *program, struct ir_liveness *live
 static inline bool ir_is_live(const struct ir_liveness *liveness, uint32_t pc, ir_register reg) {
     return liveness->bits[(size_t)pc * liveness->words + reg / 64] >> reg % 64 & 1;
 }
+
+/* Whether one run of a handler may read what an earlier run left in this variable. */
+bool ir_is_carried(const struct ir_program *program, const struct ir_liveness *liveness,
+                   ir_register reg);

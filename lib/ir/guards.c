@@ -38,7 +38,7 @@ static struct ir_guard guard_needed(const struct ir_program *program, const stru
 /* Whether a guard on `base` still holds at the instruction after this one. */
 static bool keeps_guard(const struct ir_insn *insn, ir_register base) {
     unsigned traits = ir_ops[insn->op].traits;
-    return insn->op != IR_CREATE && insn->op != IR_DELETE && !(traits & IR_ENDS) &&
+    return !(traits & (IR_NEW_PACKET | IR_ENDS)) && !((traits & IR_HAS_SITE) && base != IR_ZERO) &&
            !((traits & IR_WRITES) && insn->dst == base);
 }
 
@@ -70,15 +70,16 @@ static void hoist_to_entry(const struct ir_handler *handler, struct ir_guard_pla
     }
 }
 
-bool ir_plan_guards(const struct ir_program *program, const struct ir_handler *handler,
+bool ir_plan_guards(const struct ir_program *program, enum ir_handler_kind kind,
                     struct ir_guard_plan *plan) {
+    const struct ir_handler *handler = &program->shape.handlers[kind];
     *plan = (struct ir_guard_plan){.before = calloc(program->code.count, sizeof *plan->before)};
     bool *is_target = ir_find_jump_targets(program);
     bool planned = plan->before && is_target;
     if (planned) {
         for (uint32_t pc = handler->first; pc < handler->end; pc++)
             plan->before[pc] = guard_needed(program, &program->code.items[pc]);
-        if (!ir_find_needs(program).replaces_packet)
+        if (!ir_packet_varies(program, kind))
             hoist_to_entry(handler, plan);
         for (uint32_t pc = handler->first; pc < handler->end; pc++)
             if (plan->before[pc].end)

@@ -24,5 +24,5 @@ struct ir_guard_plan {
 bool ir_is_short_copy(const struct ir_program *program, const struct ir_insn *insn);
 
 /* Covers every packet load, store and short copy of the handler. False if out of memory. */
-bool ir_plan_guards(const struct ir_program *program, const struct ir_handler *handler,
+bool ir_plan_guards(const struct ir_program *program, enum ir_handler_kind kind,
                     struct ir_guard_plan *plan);

@@ -7,14 +7,16 @@
 #define DESCRIBE(name, operands, traits, reasons) {#name, operands, traits, reasons},
 const struct ir_op_info ir_ops[IR_OP_COUNT] = {IR_OPERATIONS(DESCRIBE)};
 
-const char *const ir_memory_names[IR_MEMORY_COUNT] = {"",     "packet", "info",
-                                                      "data", "shared", "rodata"};
-const char *const ir_handler_names[IR_HANDLER_COUNT] = {"init", "push", "pull"};
+const char *const ir_memory_names[IR_MEMORY_COUNT] = {"",       "packet", "info",      "data",
+                                                      "shared", "rodata", "connection"};
+const char *const ir_handler_names[IR_ROUTINE_COUNT] = {"init",   "push",   "pull",   "timer",
+                                                        "stage1", "stage2", "stage3", "stage4"};
 
 void ir_program_free(struct ir_program *program) {
     free(program->code.items);
     free(program->constants.items);
     free(program->cases.items);
+    free(program->sites.items);
     free(program->ports.items);
     free(program->reasons.items);
     free(program->rodata.items);
@@ -24,8 +26,8 @@ void ir_program_free(struct ir_program *program) {
 
 bool ir_out_of_memory(const struct ir_program *program) {
     return program->code.failed || program->constants.failed || program->cases.failed ||
-           program->ports.failed || program->reasons.failed || program->rodata.failed ||
-           program->source_name.failed;
+           program->sites.failed || program->ports.failed || program->reasons.failed ||
+           program->rodata.failed || program->source_name.failed;
 }
 
 ir_register ir_constant(struct ir_program *program, uint32_t value) {
@@ -44,6 +46,8 @@ uint32_t ir_memory_size(const struct ir_program *program, enum ir_memory memory)
         return program->shape.shared_size;
     case IR_RODATA:
         return program->rodata.count;
+    case IR_CONNECTIONS:
+        return program->ports.count * sizeof(struct ir_connection);
     default:
         return 0;
     }

@@ -12,9 +12,12 @@
 enum {
     IR_MAX_PORTS = 256,
     IR_MAX_COPIES = 255, /* that one run of a handler may send */
+    IR_MAX_TIMERS = 8,
+    IR_MAX_STAGES = 4,
     IR_MAX_MEMORY = 1 << 30,
     IR_DEFAULT_BUDGET = 1 << 20,
     IR_INIT_BUDGET = 1 << 28,
+    IR_STAGE_BUDGET = 1 << 10,
 };
 
 typedef uint32_t ir_register;
@@ -31,6 +34,8 @@ enum ir_trait {
     IR_JUMPS = 1 << 1,        /* may go to `target` */
     IR_ENDS = 1 << 2,         /* never goes on to the next instruction */
     IR_NEEDS_PACKET = 1 << 3, /* has no meaning in the init handler */
+    IR_NEW_PACKET = 1 << 4,   /* changes which packet is the current one */
+    IR_HAS_SITE = 1 << 5,     /* uses site `immediate`, whose R0 is the variable `target` */
 };
 
 /*
@@ -76,9 +81,20 @@ enum ir_trait {
     X(SEND, 0, IR_ENDS | IR_NEEDS_PACKET, 1) /* to port `immediate` */                             \
     X(SEND_COPY, 0, IR_NEEDS_PACKET, 3)                                                            \
     X(DROP, 0, IR_ENDS, 1)                                                                         \
-    X(CREATE, 1, IR_NEEDS_PACKET, 3) /* a packet of a zero bytes replaces the current one */       \
-    X(DELETE, 0, IR_NEEDS_PACKET, 1)                                                               \
-    X(EXIT, 0, IR_ENDS, 1) /* asks the host to stop with status `immediate` */
+    X(CREATE, 1, IR_NEEDS_PACKET | IR_NEW_PACKET,                                                  \
+      3) /* a packet of a zero bytes replaces the current one */                                   \
+    X(DELETE, 0, IR_NEEDS_PACKET | IR_NEW_PACKET, 1)                                               \
+    X(RECEIVE, 0, IR_NEEDS_PACKET | IR_NEW_PACKET, 1) /* pulls from port `immediate` */            \
+    X(WAIT, 0, IR_NEEDS_PACKET | IR_NEW_PACKET, 1)    /* the same; suspends until there is one */  \
+    X(YIELD, 0, IR_ENDS | IR_NEEDS_PACKET, 0)         /* hands the packet to whoever pulled */     \
+    X(SET_TIMER, 1, 0, 0)                /* timer `immediate` gets a period of a microseconds */   \
+    X(ATOMIC_ADD, 2, IR_WRITES, 2)       /* adds b to the shared word at a; gives the old value */ \
+    X(INIT_COPROCESSOR, 2, IR_WRITES, 0) /* with rodata from a on; if b, failing is fatal */       \
+    X(INVOKE, 0, IR_HAS_SITE, 1)                                                                   \
+    X(ASK, 0, IR_HAS_SITE | IR_ENDS, 0) /* in a stage: notes the call that is to be expected */    \
+    X(ASSUME, 0, IR_HAS_SITE, 0)        /* in a stage: takes the likely results of a call */       \
+    X(STOP, 0, IR_ENDS, 0)              /* in a stage: nothing to ask for this packet */           \
+    X(EXIT, 0, IR_ENDS, 1)              /* asks the host to stop with status `immediate` */
 
 #define IR_ENUMERATOR(name, operands, traits, reasons) IR_##name,
 enum ir_op {
@@ -104,6 +120,9 @@ enum {
     IR_CREATE_REPLACED = 0,
     IR_CREATE_TOO_LONG,
     IR_CREATE_NO_BUFFER,
+
+    IR_ATOMIC_BOUNDS = 0,
+    IR_ATOMIC_MISALIGNED,
 };
 
 enum ir_condition {
@@ -127,8 +146,14 @@ enum ir_memory {
     IR_INFO,
     IR_DATA,
     IR_SHARED,
-    IR_RODATA, /* the program's own constant bytes */
+    IR_RODATA,      /* the program's own constant bytes */
+    IR_CONNECTIONS, /* an ir_connection for each port; read-only */
     IR_MEMORY_COUNT,
+};
+
+struct ir_connection {
+    uint32_t link; /* UINT32_MAX if there is none */
+    uint32_t pulls, is_output;
 };
 
 extern const char *const ir_memory_names[IR_MEMORY_COUNT];
@@ -170,6 +195,25 @@ static inline bool ir_is_input(enum ir_port_kind kind) {
     return kind == IR_PUSH_INPUT || kind == IR_PULL_INPUT;
 }
 
+static inline bool ir_is_pull(enum ir_port_kind kind) {
+    return kind == IR_PULL_INPUT || kind == IR_PULL_OUTPUT;
+}
+
+/* How a coprocessor operation can be prepared for a whole burst; see netvm_coprocessor.h. */
+enum ir_batching {
+    IR_UNBATCHED,
+    IR_BULK,
+    IR_ADVISE,
+};
+
+/* One place where the program invokes a coprocessor. */
+struct ir_site {
+    uint32_t coprocessor, operation;
+    uint32_t reads, writes, effects;
+    uint32_t batching;
+    uint32_t stage; /* from 1, or 0 if no stage prepares it */
+};
+
 struct ir_port {
     char name[NV_NAME_SIZE];
     uint32_t kind;
@@ -184,10 +228,14 @@ enum ir_handler_kind {
     IR_ON_INIT,
     IR_ON_PUSH,
     IR_ON_PULL,
+    IR_ON_TIMER,
     IR_HANDLER_COUNT,
+    /* The stages that ir_batch() adds are laid out like handlers. */
+    IR_FIRST_STAGE = IR_HANDLER_COUNT,
+    IR_ROUTINE_COUNT = IR_FIRST_STAGE + IR_MAX_STAGES,
 };
 
-extern const char *const ir_handler_names[IR_HANDLER_COUNT];
+extern const char *const ir_handler_names[IR_ROUTINE_COUNT];
 
 /* The instructions from `first` up to `end`. */
 struct ir_handler {
@@ -201,7 +249,11 @@ struct ir_shape {
     uint32_t data_size, shared_size;
     uint32_t budget;
     uint32_t packets_may_be_cut; /* whether a wire length can differ from the length */
-    struct ir_handler handlers[IR_HANDLER_COUNT];
+    /* Coprocessors' registers outlast a handler. As many spare variables follow them. */
+    uint32_t first_persistent, persistent_count;
+    uint32_t timer_count, timer_periods[IR_MAX_TIMERS]; /* microseconds; 0 is stopped */
+    uint32_t stage_count;
+    struct ir_handler handlers[IR_ROUTINE_COUNT];
 };
 
 struct ir_program {
@@ -209,6 +261,7 @@ struct ir_program {
     NV_VECTOR(struct ir_insn) code;
     NV_VECTOR(uint32_t) constants;
     NV_VECTOR(struct ir_case) cases;
+    NV_VECTOR(struct ir_site) sites;
     NV_VECTOR(struct ir_port) ports;
     NV_VECTOR(struct ir_reason) reasons;
     nv_buffer rodata;
@@ -230,6 +283,16 @@ static inline uint32_t ir_constant_value(const struct ir_program *program, ir_re
     return reg == IR_ZERO ? 0 : program->constants.items[reg - program->shape.variable_count];
 }
 
+static inline uint32_t ir_routine_count(const struct ir_program *program) {
+    return IR_FIRST_STAGE + program->shape.stage_count;
+}
+
+/* Loops over the numbers of the registers in a site's `reads` or `writes`. */
+#define ir_each_register(number, mask)                                                             \
+    for (uint32_t number##_left = (mask), (number);                                                \
+         number##_left && ((number) = (uint32_t)__builtin_ctz(number##_left), true);               \
+         number##_left &= number##_left - 1)
+
 /* The size of any memory but the packet. */
 uint32_t ir_memory_size(const struct ir_program *program, enum ir_memory memory);
 
@@ -239,6 +302,9 @@ uint32_t ir_successor(const struct ir_program *program, uint32_t pc, uint32_t in
 
 /* Checks all that the engines rely on, so that a front end's mistake cannot reach them. */
 bool ir_verify(const struct ir_program *program, struct nv_error *error);
+
+/* Adds the stages that prepare the push handler's coprocessor calls; see batch.c. */
+bool ir_batch(struct ir_program *program, struct nv_error *error);
 
 /* Warns of each access at a constant address that lies outside its memory. */
 void ir_warn_of_certain_faults(const struct ir_program *program);

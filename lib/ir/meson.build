@@ -1,5 +1,6 @@
 ir_sources = files(
   'analysis.c',
+  'batch.c',
   'guards.c',
   'ir.c',
   'print.c',

@@ -1,4 +1,4 @@
-#include "ir/ir.h"
+#include "ir/analysis.h"
 
 #include <ctype.h>
 
@@ -29,6 +29,22 @@ static void print_mnemonic(const struct ir_insn *insn, nv_buffer *text) {
         nv_buffer_printf(text, ".%u", 8U * insn->width);
 }
 
+static void print_site(const struct ir_program *program, const struct ir_insn *insn,
+                       nv_buffer *text) {
+    const struct ir_site *site = &program->sites.items[insn->immediate];
+    nv_buffer_printf(text, " site %u (coprocessor %u, operation %u)", insn->immediate,
+                     site->coprocessor, site->operation);
+    ir_each_register (number, insn->op == IR_ASSUME ? 0 : site->reads)
+        nv_buffer_printf(text, " r%u", insn->target + number);
+    if (insn->op != IR_ASK && site->writes)
+        nv_buffer_printf(text, " ->");
+    ir_each_register (number, insn->op == IR_ASK ? 0 : site->writes)
+        nv_buffer_printf(text, " r%u", insn->target + number);
+    if (insn->op == IR_INVOKE && site->stage)
+        nv_buffer_printf(text, ", %s by stage%u", site->batching == IR_BULK ? "guessed" : "advised",
+                         site->stage);
+}
+
 static void print_details(const struct ir_program *program, const struct ir_insn *insn,
                           nv_buffer *text) {
     switch (insn->op) {
@@ -44,11 +60,20 @@ static void print_details(const struct ir_program *program, const struct ir_insn
         break;
     case IR_SEND:
     case IR_SEND_COPY:
+    case IR_RECEIVE:
+    case IR_WAIT:
         nv_buffer_printf(text, " %s", program->ports.items[insn->immediate].name);
         break;
     case IR_DROP:
         nv_buffer_printf(text, " %s", program->reasons.items[insn->reason].name);
         break;
+    case IR_INVOKE:
+    case IR_ASK:
+    case IR_ASSUME:
+        print_site(program, insn, text);
+        break;
+    case IR_SET_TIMER:
+    case IR_INIT_COPROCESSOR:
     case IR_EXIT:
         nv_buffer_printf(text, " %u", insn->immediate);
         break;
@@ -78,7 +103,9 @@ static void print_insn(const struct ir_program *program, uint32_t pc, nv_buffer 
 void ir_print(const struct ir_program *program, nv_buffer *text) {
     nv_buffer_printf(text, "memory: data %u, shared %u, rodata %u\n", program->shape.data_size,
                      program->shape.shared_size, program->rodata.count);
-    for (int kind = 0; kind < IR_HANDLER_COUNT; kind++) {
+    for (uint32_t kind = 0; kind < ir_routine_count(program); kind++) {
+        if (!ir_routine_runs(program, kind))
+            continue;
         const struct ir_handler *handler = &program->shape.handlers[kind];
         nv_buffer_printf(text, "\n%s:\n", ir_handler_names[kind]);
         for (uint32_t pc = handler->first; pc < handler->end; pc++)

@@ -10,6 +10,20 @@ static const char *check_registers(const struct ir_program *program, const struc
     return NULL;
 }
 
+static bool is_port(const struct ir_program *program, uint32_t port, enum ir_port_kind kind) {
+    return port < program->ports.count && program->ports.items[port].kind == kind;
+}
+
+static const char *check_site(const struct ir_program *program, const struct ir_insn *insn) {
+    if (insn->immediate >= program->sites.count)
+        return "a site does not exist";
+    const struct ir_site *site = &program->sites.items[insn->immediate];
+    ir_each_register (number, site->reads | site->writes)
+        if (ir_is_constant(program, insn->target + number))
+            return "a coprocessor's register does not exist";
+    return insn->op == IR_ASK && !site->stage ? "a site has no stage" : NULL;
+}
+
 static const char *check_fields(const struct ir_program *program, const struct ir_insn *insn) {
     bool has_width = insn->op == IR_LOAD || insn->op == IR_STORE || insn->op == IR_SCAN;
     bool writes_memory = insn->op == IR_STORE || insn->op == IR_COPY;
@@ -19,18 +33,22 @@ static const char *check_fields(const struct ir_program *program, const struct i
         return "a field is out of range";
     if (has_width && insn->width != 1 && insn->width != 2 && insn->width != 4)
         return "the width is not 1, 2 or 4";
-    if (writes_memory && insn->memory == IR_RODATA)
+    if (writes_memory && insn->memory >= IR_RODATA)
         return "constant data is written";
     if (insn->op == IR_COPY && insn->memory == insn->source)
         return "a copy stays within one memory";
     if ((uint64_t)insn->reason + ir_ops[insn->op].reasons > program->reasons.count)
         return "a counter does not exist";
-    if (sends && (insn->immediate >= program->ports.count ||
-                  program->ports.items[insn->immediate].kind != IR_PUSH_OUTPUT))
+    if (sends && !is_port(program, insn->immediate, IR_PUSH_OUTPUT))
         return "the port is not a push output";
     if (insn->op == IR_SWITCH && (uint64_t)insn->target + insn->immediate > program->cases.count)
         return "a case does not exist";
-    return NULL;
+    if ((insn->op == IR_RECEIVE || insn->op == IR_WAIT) &&
+        !is_port(program, insn->immediate, IR_PULL_INPUT))
+        return "the port is not a pull input";
+    if (insn->op == IR_SET_TIMER && insn->immediate >= program->shape.timer_count)
+        return "a timer does not exist";
+    return ir_ops[insn->op].traits & IR_HAS_SITE ? check_site(program, insn) : NULL;
 }
 
 static bool is_loop_head(const struct ir_program *program, const struct ir_insn *insn) {
@@ -71,12 +89,13 @@ static const char *check_insn(const struct ir_program *program, enum ir_handler_
 bool ir_verify(const struct ir_program *program, struct nv_error *error) {
     const struct ir_shape *shape = &program->shape;
     if (shape->variable_count < IR_FIRST_VARIABLE || program->ports.count > IR_MAX_PORTS ||
+        shape->stage_count > IR_MAX_STAGES || shape->timer_count > IR_MAX_TIMERS ||
         shape->data_size > IR_MAX_MEMORY || shape->shared_size > IR_MAX_MEMORY)
         return nv_fail(error, "invalid IR: a size is out of range");
     nv_each (port, &program->ports)
         if (port->lane >= shape->lane_count)
             return nv_fail(error, "invalid IR: port '%s' has no lane", port->name);
-    for (int kind = 0; kind < IR_HANDLER_COUNT; kind++) {
+    for (uint32_t kind = 0; kind < ir_routine_count(program); kind++) {
         const struct ir_handler *handler = &shape->handlers[kind];
         if (handler->first >= handler->end || handler->end > program->code.count)
             return nv_fail(error, "invalid IR: the %s handler is missing", ir_handler_names[kind]);
@@ -92,7 +111,8 @@ bool ir_verify(const struct ir_program *program, struct nv_error *error) {
 
 void ir_warn_of_certain_faults(const struct ir_program *program) {
     unsigned warnings_left = 10;
-    nv_each (insn, &program->code) {
+    for (uint32_t pc = 0; pc < program->shape.handlers[IR_HANDLER_COUNT - 1].end; pc++) {
+        const struct ir_insn *insn = &program->code.items[pc];
         if ((insn->op != IR_LOAD && insn->op != IR_STORE) || insn->memory == IR_PACKET ||
             !ir_is_constant(program, insn->a))
             continue;

@@ -4,8 +4,11 @@
 #include "ir/serialize.h"
 #include "jit/cache.h"
 
+#include <dlfcn.h>
 #include <errno.h>
 #include <limits.h>
+#include <link.h>
+#include <signal.h>
 #include <spawn.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -19,29 +22,44 @@ enum {
     STANDARD_STREAMS = 3,
 };
 
-/* The compiler stands at the top of a build folder, and under libexec once installed. */
-static bool find_compiler(char path[PATH_MAX], struct nv_error *error) {
-    static const char *const relative[] = {"netvm-jit", "../netvm-jit",
-                                           "../libexec/netvm/netvm-jit"};
-    char program[PATH_MAX] = "";
-    bool known = readlink("/proc/self/exe", program, sizeof program - 1) > 0;
-    for (size_t i = 0; known && i < NV_COUNT(relative); i++) {
-        char *candidate = nv_path_beside(program, relative[i]);
+struct compiler {
+    char path[PATH_MAX];
+    const atomic_bool *stopping;
+};
+
+static bool find_beside(const char *anchor, char path[PATH_MAX]) {
+    /* The top of a build folder; then libexec, as seen from bin, lib and a multiarch lib. */
+    static const char *const relative[] = {
+        "netvm-jit", "../netvm-jit", "../libexec/netvm/netvm-jit", "../../libexec/netvm/netvm-jit"};
+    for (size_t i = 0; i < NV_COUNT(relative); i++) {
+        char *candidate = nv_path_beside(anchor, relative[i]);
         snprintf(path, PATH_MAX, "%s", candidate ? candidate : "");
         free(candidate);
         if (access(path, X_OK) == 0)
             return true;
     }
+    return false;
+}
+
+/* Looks near the file that holds this code: libnetvm, or else the program itself. */
+static bool find_compiler(char path[PATH_MAX], struct nv_error *error) {
+    char own[PATH_MAX] = "";
+    Dl_info symbol;
+    struct link_map *object = NULL;
+    dladdr1((void *)find_compiler, &symbol, (void **)&object, RTLD_DL_LINKMAP);
+    if (realpath(object && *object->l_name ? object->l_name : "/proc/self/exe", own) &&
+        find_beside(own, path))
+        return true;
     snprintf(path, PATH_MAX, "%s", NETVM_JIT_PATH);
     return access(path, X_OK) == 0 ||
-           nv_fail(error,
-                   "the compiler is missing: put netvm-jit beside %s or at %s, or use --engine "
-                   "interp",
-                   program, path);
+           nv_fail(
+               error,
+               "the compiler is missing: put netvm-jit beside %s or at %s, or use --engine interp",
+               own, path);
 }
 
 /* Returns 0 or an errno value. */
-static int run_and_wait(const char *path, const int *streams, int *status) {
+static int run_and_wait(const struct compiler *compiler, const int *streams, int *status) {
     posix_spawn_file_actions_t actions;
     int cause = posix_spawn_file_actions_init(&actions);
     if (cause)
@@ -49,12 +67,18 @@ static int run_and_wait(const char *path, const int *streams, int *status) {
     for (int fd = 0; fd < STANDARD_STREAMS && !cause; fd++)
         cause = posix_spawn_file_actions_adddup2(&actions, streams[fd], fd);
     pid_t child = 0;
-    char *arguments[] = {(char *)path, NULL};
+    char *arguments[] = {(char *)compiler->path, NULL};
     if (!cause)
-        cause = posix_spawn(&child, path, &actions, NULL, arguments, environ);
+        cause = posix_spawn(&child, compiler->path, &actions, NULL, arguments, environ);
     posix_spawn_file_actions_destroy(&actions);
-    while (!cause && waitpid(child, status, 0) < 0)
+    while (!cause) {
+        if (compiler->stopping && *compiler->stopping)
+            kill(child, SIGKILL);
+        /* ECHILD: the application reaps its children itself, so only the output can tell. */
+        if (waitpid(child, status, 0) >= 0 || errno == ECHILD)
+            break;
         cause = errno == EINTR ? 0 : errno;
+    }
     return cause;
 }
 
@@ -74,7 +98,7 @@ static bool report_failure(int status, int message_fd, struct nv_error *error) {
     return false;
 }
 
-static bool converse(const char *compiler, const int *streams, const nv_buffer *request,
+static bool converse(const struct compiler *compiler, const int *streams, const nv_buffer *request,
                      nv_buffer *output, struct nv_error *error) {
     int status = 0;
     int cause = nv_write_all(streams[STDIN_FILENO], request->items, request->count);
@@ -86,11 +110,11 @@ static bool converse(const char *compiler, const int *streams, const nv_buffer *
         return report_failure(status, streams[STDERR_FILENO], error);
     if (!cause)
         cause = read_from_start(streams[STDOUT_FILENO], output);
-    return !cause || nv_fail(error, "cannot run %s: %s", compiler, strerror(cause));
+    return !cause || nv_fail(error, "cannot run %s: %s", compiler->path, strerror(cause));
 }
 
-static bool run_compiler(const char *compiler, const nv_buffer *request, nv_buffer *output,
-                         struct nv_error *error) {
+static bool run_compiler(const struct compiler *compiler, const nv_buffer *request,
+                         nv_buffer *output, struct nv_error *error) {
     int streams[STANDARD_STREAMS];
     int opened = 0;
     while (opened < STANDARD_STREAMS &&
@@ -98,7 +122,7 @@ static bool run_compiler(const char *compiler, const nv_buffer *request, nv_buff
         opened++;
     bool done = opened == STANDARD_STREAMS
                     ? converse(compiler, streams, request, output, error)
-                    : nv_fail(error, "cannot run %s: %s", compiler, strerror(errno));
+                    : nv_fail(error, "cannot run %s: %s", compiler->path, strerror(errno));
     while (opened--)
         close(streams[opened]);
     return done;
@@ -113,24 +137,24 @@ static bool prepare(const struct ir_program *program, enum nv_jit_output kind,
 
 bool nv_jit_compile(const struct ir_program *program, enum nv_jit_output kind, nv_buffer *output,
                     struct nv_error *error) {
-    char compiler[PATH_MAX];
+    struct compiler compiler = {0};
     nv_buffer request = {0};
-    bool compiled = prepare(program, kind, compiler, &request, error) &&
-                    run_compiler(compiler, &request, output, error);
+    bool compiled = prepare(program, kind, compiler.path, &request, error) &&
+                    run_compiler(&compiler, &request, output, error);
     nv_buffer_free(&request);
     return compiled;
 }
 
-bool nv_jit_load(const struct ir_program *program, struct nv_native_code *code,
-                 struct nv_error *error) {
-    char compiler[PATH_MAX];
+bool nv_jit_load(const struct ir_program *program, const atomic_bool *stopping,
+                 struct nv_native_code *code, struct nv_error *error) {
+    struct compiler compiler = {.stopping = stopping};
     nv_buffer request = {0};
     nv_buffer object = {0};
-    bool loaded = prepare(program, NV_JIT_OBJECT, compiler, &request, error);
-    if (loaded && !nv_jit_cache_get(compiler, &request, &object)) {
-        loaded = run_compiler(compiler, &request, &object, error);
+    bool loaded = prepare(program, NV_JIT_OBJECT, compiler.path, &request, error);
+    if (loaded && !nv_jit_cache_get(compiler.path, &request, &object)) {
+        loaded = run_compiler(&compiler, &request, &object, error);
         if (loaded)
-            nv_jit_cache_put(compiler, &request, &object);
+            nv_jit_cache_put(compiler.path, &request, &object);
     }
     loaded = loaded && nv_native_code_load(&object, code, error);
     nv_buffer_free(&request);

@@ -6,6 +6,7 @@
 
 #include <elf.h>
 #include <errno.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
 
@@ -111,7 +112,9 @@ static bool fill(const struct object *object) {
     return true;
 }
 
-static void *find_function(const struct object *object, const char *name) {
+static void *find_function(const struct object *object, enum ir_handler_kind kind) {
+    char name[32];
+    snprintf(name, sizeof name, NV_JIT_SYMBOL_PREFIX "%s", ir_handler_names[kind]);
     const Elf64_Shdr *names = &object->sections[object->symbols->sh_link];
     size_t size = strlen(name) + 1;
     Elf64_Sym symbol;
@@ -131,8 +134,10 @@ bool nv_native_code_load(const nv_buffer *file, struct nv_native_code *code,
     object.mapping = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (object.mapping == MAP_FAILED)
         return nv_fail_memory(error);
-    *code = (struct nv_native_code){find_function(&object, NV_JIT_SYMBOL), object.mapping, size};
-    if (!code->burst || !fill(&object))
+    *code = (struct nv_native_code){.mapping = object.mapping, .size = size};
+    for (int kind = 0; kind < IR_ROUTINE_COUNT; kind++)
+        code->routines[kind] = find_function(&object, kind);
+    if (!code->routines[IR_ON_PUSH] || !fill(&object))
         nv_error_set(error,
                      "the compiled object cannot be linked on this CPU; use --engine interp");
     else if (mprotect(object.mapping, size, PROT_READ | PROT_EXEC) != 0)

@@ -10,4 +10,5 @@ llvm_sources = files(
   'llvm/burst_loop.c',
   'llvm/fallback.c',
   'llvm/instructions.c',
+  'llvm/sites.c',
 )

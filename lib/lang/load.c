@@ -45,10 +45,3 @@ bool nv_load_module(const char *path, struct netil_module *module, struct nv_err
     nv_buffer_free(&contents);
     return loaded;
 }
-
-bool nv_load_program(const char *path, struct ir_program *program, struct nv_error *error) {
-    struct netil_module module;
-    bool loaded = nv_load_module(path, &module, error) && netil_lower(&module, program, error);
-    netil_module_free(&module);
-    return loaded;
-}

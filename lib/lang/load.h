@@ -8,6 +8,3 @@ bool nv_is_program(const char *path);
 
 /* Initialises and fills `module`, which the caller frees either way. */
 bool nv_load_module(const char *path, struct netil_module *module, struct nv_error *error);
-
-/* Loads, verifies and lowers into a zeroed program, which the caller frees either way. */
-bool nv_load_program(const char *path, struct ir_program *program, struct nv_error *error);

@@ -9,6 +9,8 @@ lang_sources = files(
   'netil/lexer.c',
   'netil/lower.c',
   'netil/lower_arithmetic.c',
+  'netil/lower_control.c',
+  'netil/lower_coprocessor.c',
   'netil/lower_memory.c',
   'netil/lower_stack.c',
   'netil/module.c',

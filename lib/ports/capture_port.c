@@ -1,5 +1,6 @@
 /* The `read` and `write` port. */
 #include "base/clock.h"
+#include "base/log.h"
 #include "ports/port.h"
 
 #include <stdlib.h>
@@ -14,6 +15,8 @@ struct capture_port {
     const struct nv_capture_spec *spec;
     struct rte_mempool *pool;
     uint64_t rx_bytes;
+    double starved_since;
+    bool has_warned;
 
     /* Another lcore may do the writing. */
     _Alignas(RTE_CACHE_LINE_SIZE) struct nv_capture_writer *writer;
@@ -25,6 +28,18 @@ struct capture_port {
 static bool can_hold(const struct rte_mempool *pool, uint32_t length) {
     /* The other half may be in lcores' caches. */
     return length / NV_SEGMENT_SIZE < pool->size / 2;
+}
+
+static void note_starvation(struct capture_port *capture) {
+    const double patience = 5;
+    double now = nv_monotonic_seconds();
+    if (capture->starved_since == 0)
+        capture->starved_since = now;
+    if (capture->has_warned || now - capture->starved_since < patience)
+        return;
+    capture->has_warned = true;
+    nv_warn("%s: waiting for packet buffers, all of which are held downstream; raise runtime.mbufs",
+            capture->spec->read_path);
 }
 
 /* NULL when there is no record or no buffer at the moment, or at the end. */
@@ -49,6 +64,9 @@ static struct rte_mbuf *next_packet(struct capture_port *capture) {
             .stamped = true,
         };
         nv_reader_consume(reader);
+        capture->starved_since = 0;
+    } else {
+        note_starvation(capture);
     }
     return mbuf;
 }
@@ -78,20 +96,8 @@ static void flush(struct nv_port *port, uint16_t queue __rte_unused) {
     capture->unflushed = capture->unflushed_bytes = 0;
 }
 
-static void write_packet(struct capture_port *capture, const struct nv_packet *packet,
-                         uint64_t *now) {
-    if (!packet->meta.stamped && !*now)
-        *now = nv_clock_nanoseconds(CLOCK_REALTIME);
-    struct nv_record record = {
-        .bytes = nv_packet_data(packet),
-        .length = NV_MIN(packet->length, NV_MAX_PACKET),
-        .wire_length = packet->length + packet->meta.cut_bytes,
-        .timestamp = packet->meta.stamped ? packet->meta.timestamp : *now,
-    };
-    if (packet->segment_length < record.length) {
-        nv_packet_read(packet, 0, capture->flat, record.length);
-        record.bytes = capture->flat;
-    }
+static void write_packet(struct capture_port *capture, struct rte_mbuf *mbuf, uint64_t *now) {
+    struct nv_record record = nv_record_of(mbuf, capture->flat, now);
     capture->unflushed++;
     capture->unflushed_bytes += record.length;
     if (nv_writer_add(capture->writer, &record))
@@ -106,7 +112,7 @@ static uint16_t transmit(struct nv_port *port, uint16_t queue __rte_unused,
         if (port->failed)
             capture->lost++;
         else
-            write_packet(capture, nv_packet_of(packets[i]), &now);
+            write_packet(capture, packets[i], &now);
     }
     rte_pktmbuf_free_bulk(packets, count);
     return count;

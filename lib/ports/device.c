@@ -21,6 +21,7 @@ struct device {
     uint16_t id;
     int socket;
     bool probed, started, may_get_chains, takes_chains;
+    uint8_t rss_key[UINT8_MAX];
     _Atomic uint64_t too_long;
 };
 
@@ -56,6 +57,21 @@ static bool needs_several_segments(const struct device *device) {
     return device->spec->mtu + FRAME_OVERHEAD > NV_SEGMENT_SIZE;
 }
 
+static struct rte_eth_rss_conf choose_rss(struct device *device) {
+    uint64_t fields = device->port.steering == NV_STEER_ADDRESSES
+                          ? RTE_ETH_RSS_IP
+                          : RTE_ETH_RSS_IP | RTE_ETH_RSS_TCP | RTE_ETH_RSS_UDP;
+    struct rte_eth_rss_conf rss = {.rss_hf = device->info.flow_type_rss_offloads & fields};
+    if (device->port.steering == NV_STEER_NONE)
+        return rss;
+    /* A key that repeats every 16 bits gives the same hash when the two ends change places. */
+    for (size_t i = 0; i < sizeof device->rss_key; i++)
+        device->rss_key[i] = i % 2 ? 0x5a : 0x6d;
+    rss.rss_key = device->rss_key;
+    rss.rss_key_len = device->info.hash_key_size;
+    return rss;
+}
+
 static struct rte_eth_conf choose_configuration(struct device *device) {
     /* These handle chains without saying so. */
     static const char *const chain_drivers[] = {"net_null", "net_pcap", "net_ring", NULL};
@@ -65,8 +81,7 @@ static struct rte_eth_conf choose_configuration(struct device *device) {
         conf.rxmode.offloads = info->rx_offload_capa & RTE_ETH_RX_OFFLOAD_SCATTER;
     if (device->port.rx_queues > 1 && info->flow_type_rss_offloads) {
         conf.rxmode.mq_mode = RTE_ETH_MQ_RX_RSS;
-        conf.rx_adv_conf.rss_conf.rss_hf =
-            info->flow_type_rss_offloads & (RTE_ETH_RSS_IP | RTE_ETH_RSS_TCP | RTE_ETH_RSS_UDP);
+        conf.rx_adv_conf.rss_conf = choose_rss(device);
     }
     /* Asking for chains turns off many drivers' vector path, so only when they are expected. */
     if (device->may_get_chains)
@@ -165,6 +180,10 @@ static bool plan(struct device *device, const struct nv_port_request *request,
     device->port.driver = info->driver_name;
     device->port.rx_queues = (uint16_t)NV_MAX(spec->rx_queues, 1);
     device->port.tx_queues = (uint16_t)NV_MAX(NV_MIN(request->tx_queues, info->max_tx_queues), 1);
+    const uint64_t both_versions = RTE_ETH_RSS_IPV4 | RTE_ETH_RSS_IPV6;
+    if (!spec->rx_queues && info->hash_key_size && info->reta_size &&
+        (info->flow_type_rss_offloads & both_versions) == both_versions)
+        device->port.steerable_queues = info->max_rx_queues;
     device->socket = rte_eth_dev_socket_id(device->id);
     if (device->socket < 0 || !nv_device_is_pci(spec->devargs))
         device->socket = request->socket;

@@ -93,6 +93,17 @@ void nv_pools_free(struct nv_pools *pools) {
     *pools = (struct nv_pools){0};
 }
 
+struct rte_ring *nv_ring_create(uint32_t size, const struct rte_mempool *near, unsigned flags,
+                                struct nv_error *error) {
+    static atomic_uint serial;
+    char name[RTE_RING_NAMESIZE];
+    snprintf(name, sizeof name, "netvm_%u", serial++);
+    struct rte_ring *ring = rte_ring_create(name, size, near->socket_id, flags | RING_F_EXACT_SZ);
+    if (!ring)
+        nv_error_set(error, "cannot create a ring: %s", rte_strerror(rte_errno));
+    return ring;
+}
+
 struct rte_mbuf *nv_mbuf_alloc(struct rte_mempool *pool, uint32_t length) {
     struct rte_mbuf *head = rte_pktmbuf_alloc(pool);
     if (!head)

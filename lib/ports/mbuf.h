@@ -50,6 +50,10 @@ size_t nv_pools_bytes(const struct nv_pools *pools, uint32_t segment_size);
 uint64_t nv_pools_in_use(const struct nv_pools *pools);
 void nv_pools_free(struct nv_pools *pools);
 
+/* A ring for exactly `size` packets, on the pool's NUMA node. */
+struct rte_ring *nv_ring_create(uint32_t size, const struct rte_mempool *near, unsigned flags,
+                                struct nv_error *error);
+
 /* A packet of `length` unset bytes, chained if need be, or NULL if the pool has too few. */
 struct rte_mbuf *nv_mbuf_alloc(struct rte_mempool *pool, uint32_t length);
 

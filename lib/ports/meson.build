@@ -5,5 +5,6 @@ ports_sources = files(
   'generator.c',
   'mbuf.c',
   'port.c',
+  'socket.c',
 )
 subdir('interface')

@@ -21,6 +21,7 @@ enum nv_tx_drop {
     NV_TX_TOO_LONG,
     NV_TX_TOO_SHORT,
     NV_TX_FAILED,
+    NV_TX_NO_APPLICATION,
     NV_TX_DROP_COUNT,
 };
 
@@ -61,6 +62,14 @@ struct nv_port {
     const struct nv_port_ops *ops;
     const char *driver;
     uint16_t rx_queues, tx_queues;
+    /* The most queues over which it can spread flows, both directions alike; else 0. */
+    uint16_t steerable_queues;
+    /* Before start(), the runtime may choose one of these and set `rx_queues`. */
+    enum {
+        NV_STEER_NONE,
+        NV_STEER_FLOWS,
+        NV_STEER_ADDRESSES
+    } steering;
     bool drained;       /* receive() has returned its last packet */
     bool input_failed;  /* it ended early; the other inputs go on, and the run then reports it */
     atomic_bool failed; /* ends the run */
@@ -90,7 +99,11 @@ struct nv_port *nv_port_open(const struct nv_port_request *request, struct nv_er
 void *nv_port_allocate(size_t size, const struct nv_port_ops *ops, const char *driver,
                        struct nv_error *error);
 
+/* A packet as a capture has it. `flat` has room for any packet; `*now` is 0 or the time. */
+struct nv_record nv_record_of(struct rte_mbuf *mbuf, uint8_t *flat, uint64_t *now);
+
 struct nv_port *nv_capture_port_open(const struct nv_port_request *request, struct nv_error *error);
 struct nv_port *nv_device_open(const struct nv_port_request *request, struct nv_error *error);
 struct nv_port *nv_generator_open(const struct nv_port_request *request, struct nv_error *error);
+struct nv_port *nv_socket_open(const struct nv_port_request *request, struct nv_error *error);
 struct nv_port *nv_interface_open(const struct nv_port_request *request, struct nv_error *error);

@@ -12,6 +12,7 @@ enum nv_port_kind {
     NV_PORT_INTERFACE,
     NV_PORT_DEVICE,
     NV_PORT_GENERATOR,
+    NV_PORT_SOCKET,
 };
 
 enum nv_interface_driver {

@@ -16,7 +16,7 @@ enum {
 
 /* DPDK starts once in a process, and may keep pointers into its arguments. */
 static struct {
-    bool started, cpus_given;
+    bool started, failed, cpus_given;
     nv_buffer arguments; /* each ends with a zero byte */
     NV_VECTOR(char *) argv;
 } eal;
@@ -48,17 +48,21 @@ static bool can_have_hugepages(size_t size) {
     return usable;
 }
 
-static void choose_memory(const struct nv_run_options *options, size_t memory) {
+/* Returns whether it chose ordinary pages. */
+static bool choose_memory(const struct nv_run_options *options, size_t memory) {
+    size_t fixed_heap = memory + options->spare_memory;
     bool huge_given = USER_GAVE(options, "--huge-", "--socket-mem", "--socket-limit",
                                 "--legacy-mem", "--single-file-segments");
     bool no_huge = USER_GAVE(options, "--no-huge") || (!huge_given && !can_have_hugepages(memory));
     if (no_huge)
         ADD_ARGUMENT("--no-huge");
     if (no_huge && !USER_GAVE(options, "-m"))
-        ADD_ARGUMENT("-m%zu", (memory >> 20) + 1);
+        ADD_ARGUMENT("-m%zu", (fixed_heap >> 20) + 1);
     /* Leave no files behind, so that instances never collide. */
-    if (!USER_GAVE(options, "--file-prefix", "--in-memory", "--proc-type"))
-        ADD_ARGUMENT(no_huge || huge_given ? "--no-shconf" : "--in-memory");
+    bool needs_files = USER_GAVE(options, "--huge-", "--legacy-mem");
+    if (!USER_GAVE(options, "--file-prefix", "--proc-type"))
+        ADD_ARGUMENT(no_huge || needs_files ? "--no-shconf" : "--in-memory");
+    return no_huge;
 }
 
 static void choose_devices(const struct nv_pipeline *pipeline) {
@@ -75,15 +79,17 @@ static bool build_arguments(const struct nv_pipeline *pipeline, size_t memory, i
     const struct nv_run_options *options = &pipeline->options;
     ADD_ARGUMENT("netvm");
     ADD_ARGUMENT("--log-level=*:warning");
+    ADD_ARGUMENT("--log-level=lib.eal:error");
     if (!USER_GAVE(options, "--telemetry"))
         ADD_ARGUMENT("--no-telemetry");
     eal.cpus_given = USER_GAVE(options, "-l", "-c", "--lcores");
     if (!eal.cpus_given)
         ADD_ARGUMENT("--lcores=0@%d", first_cpu);
-    choose_memory(options, memory + BASE_MEMORY);
+    bool no_huge = choose_memory(options, memory + BASE_MEMORY);
     choose_devices(pipeline);
     for (int i = 0; i < options->eal_argument_count; i++)
-        ADD_ARGUMENT("%s", options->eal_arguments[i]);
+        if (!no_huge || strcmp(options->eal_arguments[i], "--in-memory") != 0)
+            ADD_ARGUMENT("%s", options->eal_arguments[i]);
     for (uint32_t at = 0; !eal.arguments.failed && at < eal.arguments.count;
          at += (uint32_t)strlen(eal.arguments.items + at) + 1)
         nv_push(&eal.argv, eal.arguments.items + at);
@@ -92,16 +98,23 @@ static bool build_arguments(const struct nv_pipeline *pipeline, size_t memory, i
 
 static bool initialise(const struct nv_pipeline *pipeline, size_t memory, int first_cpu,
                        struct nv_error *error) {
+    if (eal.failed)
+        return nv_fail(error, "DPDK failed to start earlier, and cannot try again in this process");
     if (!build_arguments(pipeline, memory, first_cpu))
         return nv_fail_memory(error);
     rte_openlog_stream(stderr);
     int count = (int)eal.argv.count - 1;
+    /* The EAL reorders its arguments. */
+    nv_error_set(error, "its options were");
+    for (int i = 1; i < count; i++)
+        nv_error_append(error, " %s", eal.argv.items[i]);
     int parsed = rte_eal_init(count, eal.argv.items);
     if (parsed < 0) {
-        nv_error_set(error, "DPDK did not start (%s), with the options", rte_strerror(rte_errno));
-        for (int i = 1; i < count; i++)
-            nv_error_append(error, " %s", eal.argv.items[i]);
-        return false;
+        eal.failed = true;
+        return nv_fail_in(error, "DPDK did not start (%s%s)", rte_strerror(rte_errno),
+                          rte_errno == EACCES
+                              ? "; options that keep hugepage files need a writable hugetlbfs mount"
+                              : "");
     }
     eal.started = true;
     return parsed + 1 >= count ||

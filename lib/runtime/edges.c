@@ -14,7 +14,7 @@ void nv_deliver_nowhere(struct nv_edge *edge, struct rte_mbuf **packets, uint32_
     nv_drop_packets(packets, count, &edge->dropped);
 }
 
-static uint32_t transmit(struct nv_edge *edge, struct rte_mbuf **packets, uint32_t count) {
+uint32_t nv_transmit(struct nv_edge *edge, struct rte_mbuf **packets, uint32_t count) {
     uint32_t taken =
         edge->port->ops->transmit(edge->port, (uint16_t)edge->number, packets, (uint16_t)count);
     edge->passed += taken;
@@ -22,14 +22,14 @@ static uint32_t transmit(struct nv_edge *edge, struct rte_mbuf **packets, uint32
 }
 
 void nv_deliver_to_port(struct nv_edge *edge, struct rte_mbuf **packets, uint32_t count) {
-    uint32_t taken = transmit(edge, packets, count);
+    uint32_t taken = nv_transmit(edge, packets, count);
     if (nv_unlikely(taken < count))
         nv_drop_packets(packets + taken, count - taken, &edge->dropped);
 }
 
 void nv_deliver_to_port_patiently(struct nv_edge *edge, struct rte_mbuf **packets, uint32_t count) {
     for (double deadline = 0; count;) {
-        uint32_t taken = transmit(edge, packets, count);
+        uint32_t taken = nv_transmit(edge, packets, count);
         packets += taken;
         count -= taken;
         if (taken) {

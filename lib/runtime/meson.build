@@ -1,11 +1,17 @@
 runtime_sources = files(
+  'builtin_pes.c',
+  'coprocessors.c',
+  'dispatch.c',
   'eal.c',
   'edges.c',
+  'events.c',
+  'open_ports.c',
   'pe.c',
   'pipeline.c',
   'placement.c',
   'sizing.c',
   'stats.c',
+  'steering.c',
   'wiring.c',
   'worker.c',
 )

@@ -1,146 +1,144 @@
-/* A NetPE at work. */
+/* Setting up a NetPE's replicas, and the services that their programs call on. */
 #include "base/checksum.h"
 #include "base/memory.h"
-#include "interp/interp.h"
 #include "runtime/runtime.h"
 
 #include <stdlib.h>
 #include <sys/random.h>
 
-/* How often one burst may come back to a NetPE that it is still passing through. */
-enum {
-    MAX_REENTRIES = 1024
-};
+static struct nv_pe *pe_of(struct nv_machine *machine) {
+    return (struct nv_pe *)machine;
+}
 
 static struct nv_packet *allocate(struct nv_machine *machine, uint32_t length) {
-    return nv_packet_of(nv_mbuf_alloc(((struct nv_pe *)machine)->worker->pool, length));
+    return nv_packet_of(nv_mbuf_alloc(pe_of(machine)->worker->pool, length));
 }
 
 static void release(struct nv_machine *machine __rte_unused, struct nv_packet *packet) {
     rte_pktmbuf_free(nv_mbuf_of(packet));
 }
 
+uint64_t nv_clock(struct nv_worker *worker) {
+    return worker->pipeline->graph->replays ? worker->pipeline->replay_time
+                                            : nv_worker_time(worker);
+}
+
+void nv_reset_origin(struct nv_pe *pe) {
+    const struct nv_pipeline *pipeline = pe->worker->pipeline;
+    pe->machine.origin = (struct nv_packet_meta){.timestamp = pipeline->replay_time,
+                                                 .stamped = pipeline->graph->replays};
+}
+
 static uint64_t now(struct nv_machine *machine) {
-    struct nv_worker *worker = ((struct nv_pe *)machine)->worker;
-    if (!worker->pipeline->graph->replays)
-        return nv_worker_time(worker);
+    struct nv_worker *worker = pe_of(machine)->worker;
+    const struct nv_graph *graph = worker->pipeline->graph;
+    if (!graph->replays || graph->clocked)
+        return nv_clock(worker);
     bool has_packet = machine->packet != machine->no_packet;
     return has_packet ? machine->packet->meta.timestamp : machine->origin.timestamp;
 }
 
-static const struct nv_host host = {allocate, release, now};
+static struct nv_packet *receive(struct nv_machine *machine, uint32_t port) {
+    struct nv_pe *pe = pe_of(machine);
+    struct rte_mbuf *packet = pe->upstream[port].pe ? nv_pull(pe->upstream[port]) : NULL;
+    pe->packets_in += packet != NULL;
+    return nv_packet_of(packet);
+}
+
+static void set_timer(struct nv_machine *machine, uint32_t number, uint32_t microseconds) {
+    struct nv_pe *pe = pe_of(machine);
+    struct nv_timer *timer = &pe->worker->timers.items[pe->first_timer + number];
+    timer->period = 1000ULL * microseconds;
+    /* A timer set in the init handler starts with the run. */
+    timer->due = pe->worker->pipeline->open ? nv_clock(pe->worker) + timer->period : 0;
+}
+
+static const struct nv_host host = {allocate, release, now, receive, set_timer};
 
 static void seed(struct nv_pe *pe, bool repeatably) {
     uint64_t *state = &pe->machine.random_state;
     if (repeatably || getrandom(state, sizeof *state, GRND_NONBLOCK) != sizeof *state)
-        *state = nv_crc32(0, pe->node->name, strlen(pe->node->name));
+        *state = nv_crc32(pe->replica, pe->node->name, strlen(pe->node->name));
 }
 
-bool nv_pe_create(struct nv_pipeline *pipeline, const struct nv_node *node,
-                  struct nv_error *error) {
-    const struct nv_graph *graph = pipeline->graph;
-    struct nv_pe *pe = pipeline->pes[node->index] = nv_alloc_lines(1, sizeof *pe);
-    if (!pe)
-        return nv_fail_memory(error);
-    pe->node = node;
-    pe->worker = pipeline->workers[node->lcore];
-    pe->on_cycle = nv_node_reaches(node, node);
-    pe->edges = calloc(node->program.shape.lane_count, sizeof(struct nv_edge *));
-    if (!pe->edges)
-        return nv_fail_memory(error);
-    bool compiles = pipeline->options.engine == NV_ENGINE_JIT;
-    if (!nv_machine_create(&pe->machine, &node->program, &host, error) ||
-        (compiles && !nv_jit_load(&node->program, &pe->code, error)))
-        return nv_node_fail(graph, node, NULL, error);
-    pe->burst = compiles ? pe->code.burst : nv_interp_burst;
-    pe->machine.memories[IR_SHARED] = pipeline->shared;
-    pe->machine.info_size = graph->info_size;
-    pe->machine.origin =
-        (struct nv_packet_meta){.timestamp = pipeline->first_timestamp, .stamped = graph->replays};
-    seed(pe, graph->replays);
+static void describe_connections(struct nv_pe *pe) {
+    struct ir_connection *connection = (struct ir_connection *)pe->machine.memories[IR_CONNECTIONS];
+    nv_each (terminal, &pe->node->terminals)
+        *connection++ = (struct ir_connection){terminal->link - 1, ir_is_pull(terminal->kind),
+                                               !ir_is_input(terminal->kind)};
+}
+
+static bool join_worker(struct nv_pe *pe) {
+    const struct ir_shape *shape = &pe->node->program.shape;
+    struct nv_worker *worker = pe->worker;
+    pe->first_timer = worker->timers.count;
+    for (uint32_t i = 0; i < shape->timer_count; i++)
+        nv_push(&worker->timers, (struct nv_timer){pe, i, 1000ULL * shape->timer_periods[i], 0});
+    if (!pe->node->queue_capacity)
+        return !worker->timers.failed;
+    pe->queue.slots = calloc(pe->node->queue_capacity, sizeof(struct rte_mbuf *));
+    return pe->queue.slots && nv_push(&worker->queues, pe);
+}
+
+static bool choose_engine(struct nv_pe *pe, struct nv_pe *first, struct nv_error *error) {
+    const struct nv_node *node = pe->node;
+    pe->burst = node->queue_capacity  ? nv_run_queue
+                : node->native.handle ? nv_run_native
+                                      : nv_machine_push;
+    if (pe->burst != nv_machine_push || pe->worker->pipeline->options.engine != NV_ENGINE_JIT)
+        return true;
+    if (pe == first &&
+        !nv_jit_load(&node->program, pe->worker->pipeline->options.stopping, &pe->code, error))
+        return false;
+    memcpy(pe->machine.compiled, first->code.routines, sizeof pe->machine.compiled);
+    if (!node->program.shape.stage_count)
+        pe->burst = pe->machine.compiled[IR_ON_PUSH];
     return true;
 }
 
-void nv_pe_destroy(struct nv_pe *pe) {
+static bool create_replica(struct nv_pipeline *pipeline, const struct nv_node *node,
+                           uint32_t replica, struct nv_error *error) {
+    struct nv_pe *pe = pipeline->pes[node->index][replica] = nv_alloc_lines(1, sizeof *pe);
     if (!pe)
-        return;
-    nv_native_code_free(&pe->code);
-    nv_machine_destroy(&pe->machine);
-    free(pe->edges);
-    free(pe);
+        return nv_fail_memory(error);
+    pe->node = node;
+    pe->replica = replica;
+    pe->worker = pipeline->workers[node->lcores[replica]];
+    /* Through a pull, packets can come to a NetPE from one that its links do not lead to. */
+    pe->reentrant = nv_node_reaches(node, node) || pipeline->graph->pulls;
+    pe->edges = calloc(node->program.shape.lane_count, sizeof(struct nv_edge *));
+    pe->upstream = calloc(node->terminals.count + 1, sizeof *pe->upstream);
+    if (!pe->edges || !pe->upstream || !join_worker(pe))
+        return nv_fail_memory(error);
+    if (!nv_machine_create(&pe->machine, &node->program, &host, error))
+        return false;
+    pe->machine.memories[IR_SHARED] = pipeline->shared;
+    pe->machine.info_size = pipeline->graph->info_size;
+    nv_reset_origin(pe);
+    describe_connections(pe);
+    seed(pe, pipeline->graph->replays);
+    return choose_engine(pe, pipeline->pes[node->index][0], error);
 }
 
-static void hand_on(struct nv_pe *pe, uint32_t lane, void *packets, uint32_t count) {
-    if (lane == IR_DROP_LANE) {
-        rte_pktmbuf_free_bulk(packets, count);
-    } else {
-        pe->packets_out += count;
-        pe->edges[lane]->deliver(pe->edges[lane], packets, count);
-    }
+bool nv_pes_create(struct nv_pipeline *pipeline, const struct nv_node *node,
+                   struct nv_error *error) {
+    pipeline->pes[node->index] = calloc(node->replicas + 1, sizeof(struct nv_pe *));
+    if (!pipeline->pes[node->index])
+        return nv_fail_memory(error);
+    for (uint32_t replica = 0; replica < node->replicas; replica++)
+        if (!create_replica(pipeline, node, replica, error))
+            return nv_node_fail(pipeline->graph, node, NULL, error);
+    return true;
 }
 
-static void empty_lanes(struct nv_pe *pe) {
-    uint32_t lane_count = pe->machine.program->shape.lane_count;
-    for (uint32_t number = 0; number < lane_count; number++) {
-        struct nv_lane *lane = &pe->machine.lanes[number];
-        uint32_t count = (uint32_t)lane->count;
-        if (count) {
-            lane->count = 0;
-            hand_on(pe, number, lane->packets, count);
-        }
+void nv_pes_destroy(struct nv_pipeline *pipeline, const struct nv_node *node) {
+    nv_each_replica (pe, pipeline, node) {
+        nv_native_code_free(&pe->code);
+        nv_machine_destroy(&pe->machine);
+        free(pe->edges);
+        free(pe->upstream);
+        free(pe->queue.slots);
+        free(pe);
     }
-}
-
-/* The packets may come back and fill the lanes anew, so they all move out first. */
-static __rte_noinline void empty_lanes_on_cycle(struct nv_pe *pe) {
-    struct nv_packet *packets[NV_LANE_CAPACITY];
-    uint8_t lane_of[NV_LANE_CAPACITY];
-    uint32_t total = 0;
-    struct nv_lane *lanes = pe->machine.lanes;
-    rte_pktmbuf_free_bulk((struct rte_mbuf **)lanes[IR_DROP_LANE].packets,
-                          (unsigned)lanes[IR_DROP_LANE].count);
-    lanes[IR_DROP_LANE].count = 0;
-    for (uint32_t output = 0; output + 1 < pe->machine.program->shape.lane_count; output++) {
-        struct nv_lane *lane = &lanes[output + 1];
-        memcpy(packets + total, lane->packets, lane->count * sizeof(void *));
-        memset(lane_of + total, (int)output, lane->count);
-        total += (uint32_t)lane->count;
-        lane->count = 0;
-    }
-    pe->depth++;
-    for (uint32_t first = 0, end = 0; first < total; first = end) {
-        while (end < total && lane_of[end] == lane_of[first])
-            end++;
-        hand_on(pe, lane_of[first] + 1U, packets + first, end - first);
-    }
-    pe->depth--;
-}
-
-static bool admits(struct nv_pe *pe, struct rte_mbuf **packets, uint32_t count) {
-    if (nv_unlikely(pe->machine.exited))
-        nv_drop_packets(packets, count, &pe->after_exit);
-    else if (nv_unlikely(pe->depth) && ++*pe->worker->reentries > MAX_REENTRIES)
-        nv_drop_packets(packets, count, &pe->looping);
-    else
-        return true;
-    return false;
-}
-
-void nv_deliver_to_pe(struct nv_edge *edge, struct rte_mbuf **packets, uint32_t count) {
-    struct nv_pe *pe = edge->pe;
-    pe->packets_in += count;
-    while (count && admits(pe, packets, count)) {
-        uint32_t part = NV_MIN(count, pe->machine.burst_limit);
-        pe->burst(&pe->machine, (struct nv_packet **)packets, part, edge->number);
-        if (pe->on_cycle)
-            empty_lanes_on_cycle(pe);
-        else
-            empty_lanes(pe);
-        if (nv_unlikely(pe->machine.exited)) {
-            *pe->worker->pipeline->options.stopping = true;
-            nv_wake_control(pe->worker->pipeline);
-        }
-        packets += part;
-        count -= part;
-    }
+    free(pipeline->pes[node->index]);
 }

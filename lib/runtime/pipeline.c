@@ -1,6 +1,5 @@
 /* A pipeline's life, as the control thread leads it. */
 #include "base/clock.h"
-#include "base/log.h"
 #include "base/memory.h"
 #include "interp/interp.h"
 #include "runtime/runtime.h"
@@ -11,6 +10,7 @@
 #include <rte_ring.h>
 #include <signal.h>
 #include <sys/eventfd.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 enum {
@@ -39,9 +39,9 @@ static bool create_pes(struct nv_pipeline *pipeline, struct nv_error *error) {
     pipeline->shared = nv_alloc_pages(graph->shared_size);
     if (!pipeline->shared)
         return nv_fail(error, "out of memory, with %u bytes of shared memory", graph->shared_size);
-    pipeline->first_timestamp = first_timestamp(graph);
+    pipeline->replay_time = first_timestamp(graph);
     nv_each (node, &graph->nodes)
-        if (!(*node)->is_port && !nv_pe_create(pipeline, *node, error))
+        if (!(*node)->is_port && !nv_pes_create(pipeline, *node, error))
             return false;
     return true;
 }
@@ -51,11 +51,12 @@ static bool run_init_handlers(struct nv_pipeline *pipeline, struct nv_error *err
     pipeline->wall_offset =
         nv_clock_nanoseconds(CLOCK_REALTIME) - nv_clock_nanoseconds(CLOCK_MONOTONIC);
     nv_each (node, &pipeline->graph->nodes) {
-        struct nv_pe *pe = pipeline->pes[(*node)->index];
-        if (pe && !nv_interp_init(&pe->machine, error))
-            return false;
-        if (pe && pe->machine.exited)
-            *pipeline->options.stopping = true;
+        nv_each_replica (pe, pipeline, *node) {
+            if (!nv_interp_init(&pe->machine, error))
+                return false;
+            if (pe->machine.exited)
+                *pipeline->options.stopping = true;
+        }
     }
     return true;
 }
@@ -75,17 +76,23 @@ struct nv_pipeline *nv_pipeline_create(const struct nv_graph *graph,
         nv_error_set(error, "cannot create an eventfd: %s", strerror(errno));
     else if (nv_create_workers(pipeline, error) && create_pes(pipeline, error) &&
              nv_eal_start(pipeline, nv_size_memory(pipeline), error) &&
-             run_init_handlers(pipeline, error) && nv_open_ports(pipeline, error) &&
-             nv_wire(pipeline, error))
+             nv_coprocessors_create(pipeline, error) && run_init_handlers(pipeline, error) &&
+             nv_open_ports(pipeline, error) && nv_wire(pipeline, error))
         return pipeline;
     nv_pipeline_destroy(pipeline);
     return NULL;
 }
 
-static bool start_ports(struct nv_pipeline *pipeline, bool captures, struct nv_error *error) {
+static bool empties_a_file(const struct nv_node *node) {
+    const char *path = node->port.capture.write_path;
+    struct stat status;
+    return path && stat(path, &status) == 0 && S_ISREG(status.st_mode);
+}
+
+static bool start_ports(struct nv_pipeline *pipeline, bool files, struct nv_error *error) {
     nv_each (node, &pipeline->graph->nodes) {
         struct nv_port *port = pipeline->ports[(*node)->index].port;
-        if (port && port->ops->start && nv_node_is(*node, NV_PORT_CAPTURE) == captures &&
+        if (port && port->ops->start && empties_a_file(*node) == files &&
             !port->ops->start(port, error))
             return nv_node_fail(pipeline->graph, *node, NULL, error);
     }
@@ -123,7 +130,7 @@ bool nv_pipeline_start(struct nv_pipeline *pipeline, struct nv_error *error) {
     for (uint32_t number = 0; number < NV_MAX_LCORES; number++)
         if (pipeline->workers[number] && !launch(pipeline->workers[number], error))
             return false;
-    /* Starting a capture port empties its file, so those come last. */
+    /* What cannot be undone comes last. */
     if (!start_ports(pipeline, false, error) || !start_ports(pipeline, true, error))
         return false;
     open_gate(pipeline);
@@ -137,13 +144,24 @@ static bool a_port_failed(const struct nv_pipeline *pipeline) {
     return false;
 }
 
+/* A packet is counted as begun on the next ring before it is counted as ended on the last. */
+static bool rings_are_still(const struct nv_pipeline *pipeline) {
+    uint64_t ended = 0;
+    uint64_t begun = 0;
+    nv_each (ring, &pipeline->rings)
+        ended += (*ring)->ended;
+    nv_each (ring, &pipeline->rings)
+        begun += (*ring)->begun;
+    return ended == begun;
+}
+
 /* When the run ends of itself, as far as is known now. */
 static double end_time(struct nv_pipeline *pipeline, double now) {
     if (*pipeline->options.stopping || a_port_failed(pipeline))
         return now;
     bool drained = pipeline->has_ending_source && !pipeline->ending_sources;
     if (drained && !pipeline->has_endless_source)
-        return now;
+        return rings_are_still(pipeline) ? now : now + DRAIN_POLL_MICROSECONDS / 1e6;
     if (pipeline->options.duration > 0)
         return pipeline->started + pipeline->options.duration;
     if (drained && pipeline->drained == 0)
@@ -164,44 +182,61 @@ bool nv_pipeline_wait(struct nv_pipeline *pipeline, double seconds) {
     return end_time(pipeline, now) <= now;
 }
 
-/* A packet is counted as begun on the next ring before it is counted as ended on the last. */
-static bool is_drained(const struct nv_pipeline *pipeline) {
+static void wait_until_still(const struct nv_pipeline *pipeline) {
+    for (uint32_t number = 0; number < NV_MAX_LCORES; number++) {
+        const struct nv_worker *worker = pipeline->workers[number];
+        while (worker && !(pipeline->halting ? worker->halted : worker->quiet))
+            nv_sleep_microseconds(DRAIN_POLL_MICROSECONDS);
+    }
+    while (!rings_are_still(pipeline))
+        nv_sleep_microseconds(DRAIN_POLL_MICROSECONDS);
+}
+
+static uint64_t queued(const struct nv_pipeline *pipeline) {
+    uint64_t count = 0;
     for (uint32_t number = 0; number < NV_MAX_LCORES; number++)
-        if (pipeline->workers[number] && !pipeline->workers[number]->quiet)
-            return false;
-    uint64_t ended = 0;
-    uint64_t begun = 0;
-    nv_each (ring, &pipeline->rings)
-        ended += (*ring)->ended;
-    nv_each (ring, &pipeline->rings)
-        begun += (*ring)->begun;
-    return ended == begun;
+        count += pipeline->workers[number] ? nv_worker_queued(pipeline->workers[number]) : 0;
+    return count;
+}
+
+/* Queues may go on emptying for as long as they keep getting shorter. */
+static void wait_for_queues(const struct nv_pipeline *pipeline) {
+    const double patience = 0.2;
+    uint64_t least = UINT64_MAX;
+    double deadline = INFINITY;
+    for (uint64_t count; (count = queued(pipeline)) && nv_monotonic_seconds() < deadline;) {
+        if (count < least)
+            deadline = nv_monotonic_seconds() + patience;
+        least = NV_MIN(least, count);
+        nv_sleep_microseconds(DRAIN_POLL_MICROSECONDS);
+    }
 }
 
 static void end_workers(struct nv_pipeline *pipeline) {
     if (pipeline->open && !pipeline->exiting) {
         *pipeline->options.stopping = true;
-        while (!is_drained(pipeline))
-            nv_sleep_microseconds(DRAIN_POLL_MICROSECONDS);
+        wait_until_still(pipeline);
+        if (!pipeline->graph->replays)
+            wait_for_queues(pipeline);
+        pipeline->halting = true;
+        wait_until_still(pipeline);
         pipeline->stopped = nv_monotonic_seconds();
     }
     pipeline->exiting = true;
     for (uint32_t number = 0; number < NV_MAX_LCORES; number++) {
         struct nv_worker *worker = pipeline->workers[number];
-        if (worker && worker->launched)
-            pthread_join(worker->thread, NULL);
-        if (worker)
-            worker->launched = false;
+        if (!worker || !worker->launched)
+            continue;
+        pthread_join(worker->thread, NULL);
+        worker->launched = false;
+        pipeline->held += nv_worker_release_held(worker);
     }
 }
 
-static bool log_failure(const struct nv_graph *graph, const struct nv_node *node, bool failed,
-                        struct nv_error *error) {
-    if (failed) {
-        nv_node_fail(graph, node, NULL, error);
-        nv_log("%s", error->message);
-    }
-    return failed;
+static void note_failure(const struct nv_graph *graph, const struct nv_node *node,
+                         struct nv_error *cause, struct nv_error *all) {
+    nv_node_fail(graph, node, NULL, cause);
+    nv_error_append(all, "%s%s", all->message[0] ? "; " : "", cause->message);
 }
 
 static void close_ports(struct nv_pipeline *pipeline) {
@@ -213,9 +248,9 @@ static void close_ports(struct nv_pipeline *pipeline) {
     }
 }
 
-bool nv_pipeline_stop(struct nv_pipeline *pipeline) {
+bool nv_pipeline_stop(struct nv_pipeline *pipeline, struct nv_error *error) {
     end_workers(pipeline);
-    bool failed = false;
+    error->message[0] = '\0';
     bool lingers = false;
     nv_each (node, &pipeline->graph->nodes) {
         struct nv_port_slot *slot = &pipeline->ports[(*node)->index];
@@ -226,19 +261,25 @@ bool nv_pipeline_stop(struct nv_pipeline *pipeline) {
             nv_sleep_microseconds(DEVICE_LINGER_MICROSECONDS);
         }
         slot->port->ops->totals(slot->port, &slot->totals);
-        failed |=
-            log_failure(pipeline->graph, *node, slot->port->input_failed, &slot->port->input_error);
-        failed |= log_failure(pipeline->graph, *node, slot->port->failed, &slot->port->error);
+        if (slot->port->input_failed)
+            note_failure(pipeline->graph, *node, &slot->port->input_error, error);
+        if (slot->port->failed)
+            note_failure(pipeline->graph, *node, &slot->port->error, error);
     }
     close_ports(pipeline);
     pipeline->mbufs_leaked = nv_pools_in_use(&pipeline->pools);
-    return !failed;
+    return !error->message[0];
+}
+
+struct nv_port *nv_pipeline_port(const struct nv_pipeline *pipeline, const struct nv_node *node) {
+    return pipeline->ports[node->index].port;
 }
 
 int nv_pipeline_exit_status(const struct nv_pipeline *pipeline) {
-    for (uint32_t i = 0; i < pipeline->graph->nodes.count; i++)
-        if (pipeline->pes[i] && pipeline->pes[i]->machine.exited)
-            return pipeline->pes[i]->machine.exit_status;
+    nv_each (node, &pipeline->graph->nodes)
+        nv_each_replica (pe, pipeline, *node)
+            if (pe->machine.exited)
+                return pe->machine.exit_status;
     return 0;
 }
 
@@ -248,6 +289,9 @@ static void destroy_worker(struct nv_worker *worker) {
     free(worker->sources.items);
     free(worker->rings.items);
     free(worker->outputs.items);
+    free(worker->timers.items);
+    free(worker->pullers.items);
+    free(worker->queues.items);
     free(worker);
 }
 
@@ -256,16 +300,19 @@ void nv_pipeline_destroy(struct nv_pipeline *pipeline) {
         return;
     end_workers(pipeline);
     close_ports(pipeline);
-    for (uint32_t i = 0; i < NV_MAX_NODES; i++)
-        nv_pe_destroy(pipeline->pes[i]);
+    nv_coprocessors_destroy(pipeline);
+    nv_each (node, &pipeline->graph->nodes)
+        nv_pes_destroy(pipeline, *node);
     for (uint32_t number = 0; number < NV_MAX_LCORES; number++)
         destroy_worker(pipeline->workers[number]);
     nv_each (ring, &pipeline->rings) {
         rte_ring_free((*ring)->ring);
         free(*ring);
     }
-    nv_each (edge, &pipeline->edges)
+    nv_each (edge, &pipeline->edges) {
+        free((*edge)->replicas);
         free(*edge);
+    }
     free(pipeline->rings.items);
     free(pipeline->edges.items);
     nv_pools_free(&pipeline->pools);

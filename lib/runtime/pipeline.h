@@ -16,6 +16,7 @@ struct nv_run_options {
     double duration; /* seconds; 0 for no limit */
     char *const *eal_arguments;
     int eal_argument_count;
+    size_t spare_memory;   /* for later pipelines of the process, if DPDK's heap cannot grow */
     atomic_bool *stopping; /* set it, from any thread or a signal handler, to end the run */
 };
 
@@ -31,11 +32,16 @@ bool nv_pipeline_start(struct nv_pipeline *pipeline, struct nv_error *error);
 /* Waits for up to `seconds`, and returns whether it is time to stop. */
 bool nv_pipeline_wait(struct nv_pipeline *pipeline, double seconds);
 
-/* Drains the rings and closes the ports. Logs each port that failed, and then returns false. */
-bool nv_pipeline_stop(struct nv_pipeline *pipeline);
+/* Drains the rings and closes the ports. Returns false if any of them had failed. */
+bool nv_pipeline_stop(struct nv_pipeline *pipeline, struct nv_error *error);
+
+#define NV_STATS_LAYOUT (JSON_INDENT(2) | JSON_REAL_PRECISION(9))
 
 /* After nv_pipeline_stop(). NULL if out of memory. */
 json_t *nv_pipeline_stats(const struct nv_pipeline *pipeline);
+
+/* Until nv_pipeline_stop(). */
+struct nv_port *nv_pipeline_port(const struct nv_pipeline *pipeline, const struct nv_node *node);
 
 /* What a program gave to `exit`, or 0. */
 int nv_pipeline_exit_status(const struct nv_pipeline *pipeline);

@@ -5,21 +5,27 @@
 
 #include <numa.h>
 
+static bool create_worker(struct nv_pipeline *pipeline, uint32_t number) {
+    struct nv_worker *worker = pipeline->workers[number] = nv_alloc_lines(1, sizeof *worker);
+    if (!worker)
+        return false;
+    worker->pipeline = pipeline;
+    worker->number = number;
+    worker->reentries =
+        pipeline->graph->lock_step ? &pipeline->replay_reentries : &worker->own_reentries;
+    return true;
+}
+
 bool nv_create_workers(struct nv_pipeline *pipeline, struct nv_error *error) {
     nv_each (node, &pipeline->graph->nodes) {
         bool has_work = !(*node)->is_port || (*node)->receives;
         nv_each (other, &pipeline->graph->nodes)
             has_work |= nv_node_reaches(*other, *node);
-        uint32_t number = (*node)->lcore;
-        if (!has_work || pipeline->workers[number])
-            continue;
-        struct nv_worker *worker = pipeline->workers[number] = nv_alloc_lines(1, sizeof *worker);
-        if (!worker)
-            return nv_fail_memory(error);
-        worker->pipeline = pipeline;
-        worker->number = number;
-        worker->reentries =
-            pipeline->graph->lock_step ? &pipeline->replay_reentries : &worker->own_reentries;
+        for (uint32_t replica = 0; has_work && replica < (*node)->replicas; replica++) {
+            uint32_t number = (*node)->lcores[replica];
+            if (!pipeline->workers[number] && !create_worker(pipeline, number))
+                return nv_fail_memory(error);
+        }
     }
     return true;
 }

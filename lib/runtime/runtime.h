@@ -29,24 +29,61 @@ struct nv_edge {
     struct nv_pe *pe;
     struct nv_ring *ring;
     struct nv_port *port;
-    const struct nv_node *port_node;
-    uint32_t number; /* of the NetPE's input, or the port's queue */
-    bool stalled;    /* a replay gave up waiting for the port */
+    const struct nv_node *to;  /* if a port, or a replicated NetPE */
+    struct nv_edge **replicas; /* for steering: a way to each replica of `to` */
+    uint32_t number;           /* of the NetPE's input, or the port's queue */
+    bool stalled;              /* a replay gave up waiting for the port */
     uint64_t passed, dropped;
     char drop_name[2 * NV_NAME_SIZE + 16];
 };
 
+/* A pull output of a NetPE. */
+struct nv_tap {
+    struct nv_pe *pe;
+    uint32_t port;
+};
+
+struct nv_queue {
+    struct rte_mbuf **slots;
+    uint32_t head;
+    _Atomic uint32_t count; /* the control thread watches it drain */
+    uint64_t overflow;
+};
+
+/* One replica of a NetPE. */
 struct nv_pe {
     struct nv_machine machine; /* first, so that the host's callbacks can find the rest */
     nv_burst_function *burst;
     const struct nv_node *node;
+    uint32_t replica;
     struct nv_worker *worker;
-    struct nv_edge **edges; /* for each lane */
-    struct nv_native_code code;
-    bool on_cycle;
+    struct nv_edge **edges;  /* for each lane */
+    struct nv_tap *upstream; /* for each port that is a linked pull input */
+    struct nv_attachment attachments[NETIL_MAX_COPROCESSORS];
+    struct nv_native_code code; /* the first replica's serves all */
+    struct nv_queue queue;
+    uint32_t first_timer; /* among its worker's */
+    bool reentrant;       /* its lanes may be needed again while they are being emptied */
+    bool in_handler;
     uint32_t depth; /* of deliveries to it that are in progress */
     uint64_t packets_in, packets_out;
     uint64_t looping, after_exit; /* dropped */
+};
+
+struct nv_timer {
+    struct nv_pe *pe;
+    uint32_t number;
+    uint64_t period, due; /* nanoseconds; a period of 0 is stopped */
+};
+
+/* A port that pulls from a NetPE. */
+struct nv_puller {
+    struct nv_tap tap;
+    struct nv_edge *edge;
+    bool on_request;                   /* a socket's, served when the application reads */
+    uint32_t turn;                     /* among those that serve the socket */
+    struct rte_mbuf *unsent[NV_BURST]; /* waiting for room in the port */
+    uint32_t unsent_count;
 };
 
 /* One link between two lcores. */
@@ -83,14 +120,20 @@ struct nv_worker {
     NV_VECTOR(struct nv_source) sources;
     NV_VECTOR(struct nv_ring *) rings;   /* that it consumes */
     NV_VECTOR(struct nv_edge *) outputs; /* one for each transmit queue that it owns */
+    NV_VECTOR(struct nv_timer) timers;
+    NV_VECTOR(struct nv_puller) pullers;
+    NV_VECTOR(struct nv_pe *) queues;
 
     uint32_t *reentries, own_reentries; /* of NetPEs on a cycle, by the burst in progress */
+    uint32_t nested_reentries;
+    uint64_t round_cycles; /* when this round of polling began */
     uint64_t anchor_cycles, anchor_time, last_time;
     uint64_t busy_cycles, idle_cycles;
 
     pthread_t thread;
     bool launched;
-    atomic_bool quiet; /* it receives no more */
+    atomic_bool quiet;  /* it receives no more */
+    atomic_bool halted; /* nor does it pull, or run timers */
 };
 
 struct nv_port_slot {
@@ -106,8 +149,9 @@ struct nv_pipeline {
     struct nv_run_options options;
     struct nv_pools pools;
     uint8_t *shared;
-    struct nv_port_slot ports[NV_MAX_NODES]; /* by node */
-    struct nv_pe *pes[NV_MAX_NODES];
+    struct nv_port_slot ports[NV_MAX_NODES];  /* by node */
+    struct nv_pe **pes[NV_MAX_NODES];         /* by node, then by replica */
+    struct netvm_state ***states;             /* by coprocessor, then by shard */
     struct nv_worker *workers[NV_MAX_LCORES]; /* NULL for an lcore with no work */
     NV_VECTOR(struct nv_ring *) rings;
     NV_VECTOR(struct nv_edge *) edges;
@@ -118,11 +162,13 @@ struct nv_pipeline {
     bool has_endless_source, has_ending_source;
     atomic_uint ending_sources; /* that have not ended yet */
     atomic_bool open;           /* the workers may begin */
+    atomic_bool halting;        /* queues have had their time to empty */
     atomic_bool exiting;        /* the workers may return */
     double started, drained, stopped;
     uint64_t mbufs_leaked;
 
-    uint64_t first_timestamp; /* of a replay */
+    uint64_t replay_time; /* starts at the first timestamp, and moves if the graph is clocked */
+    uint64_t held;        /* packets left in queues at the end */
 
     /* In lock step, where one worker runs at a time. */
     _Alignas(128) uint32_t replay_reentries;
@@ -143,17 +189,59 @@ uint32_t nv_ring_size(const struct nv_graph *graph);
 bool nv_link_is_on_cycle(const struct nv_node *from, const struct nv_node *to);
 
 /* pe.c */
-bool nv_pe_create(struct nv_pipeline *pipeline, const struct nv_node *node, struct nv_error *error);
-void nv_pe_destroy(struct nv_pe *pe);
+bool nv_pes_create(struct nv_pipeline *pipeline, const struct nv_node *node,
+                   struct nv_error *error);
+void nv_pes_destroy(struct nv_pipeline *pipeline, const struct nv_node *node);
+/* Nanoseconds since 1970, as the worker's programs see it between packets. */
+uint64_t nv_clock(struct nv_worker *worker);
+/* Packets that the NetPE creates out of nothing get the present time. */
+void nv_reset_origin(struct nv_pe *pe);
+
+#define nv_each_replica(pe, pipeline, node)                                                        \
+    for (struct nv_pe **pe##_at = (pipeline)->pes[(node)->index], *(pe);                           \
+         pe##_at && ((pe) = *pe##_at); pe##_at++)
+
+/* dispatch.c */
 nv_delivery nv_deliver_to_pe;
+struct rte_mbuf *nv_pull(struct nv_tap tap);
+void nv_tick(struct nv_pe *pe, uint32_t timer);
+
+/* builtin_pes.c */
+nv_burst_function nv_run_native, nv_run_queue;
+struct rte_mbuf *nv_queue_take(struct nv_pe *pe);
+
+/* coprocessors.c */
+bool nv_coprocessors_create(struct nv_pipeline *pipeline, struct nv_error *error);
+void nv_coprocessors_destroy(struct nv_pipeline *pipeline);
+uint32_t nv_shard_count(const struct nv_coprocessor *coprocessor);
+
+/* events.c: each returns how much work it found. */
+uint32_t nv_poll_events(struct nv_worker *worker);
+uint32_t nv_serve_sockets(struct nv_worker *worker);
+/* In a clocked replay: */
+void nv_advance_clock(struct nv_worker *worker, uint64_t time);
+void nv_pull_all(struct nv_worker *worker);
+void nv_run_out_queues(struct nv_worker *worker);
+uint64_t nv_worker_queued(const struct nv_worker *worker);
+/* Frees what queues and pullers hold, and returns how much that was. */
+uint64_t nv_worker_release_held(struct nv_worker *worker);
+
+/* steering.c */
+nv_delivery nv_deliver_by_flow;
+/* Has the devices spread flows over the replicas, if all that feed replicas can. */
+void nv_choose_steering(struct nv_pipeline *pipeline);
+
+/* open_ports.c */
+bool nv_open_ports(struct nv_pipeline *pipeline, struct nv_error *error);
 
 /* wiring.c */
-bool nv_open_ports(struct nv_pipeline *pipeline, struct nv_error *error);
 bool nv_wire(struct nv_pipeline *pipeline, struct nv_error *error);
 
 /* edges.c */
 nv_delivery nv_deliver_nowhere, nv_deliver_to_port, nv_deliver_to_port_patiently;
 nv_delivery nv_deliver_to_ring, nv_deliver_to_ring_patiently, nv_deliver_in_lock_step;
+/* Offers packets to the edge's port, and returns how many it took. */
+uint32_t nv_transmit(struct nv_edge *edge, struct rte_mbuf **packets, uint32_t count);
 /* Handles one burst from each of the worker's rings of at least this rank. */
 uint32_t nv_poll_rings(struct nv_worker *worker, uint32_t least_rank);
 

@@ -20,17 +20,19 @@ bool nv_link_is_on_cycle(const struct nv_node *from, const struct nv_node *to) {
 }
 
 struct demand {
-    uint64_t rings, lcores, descriptors;
+    uint64_t rings, lcores, descriptors, queued;
     uint32_t largest_mtu;
     uint32_t devices;
     bool needs_meta;
 };
 
-static void add_device(struct nv_pipeline *pipeline, const struct nv_device_spec *device,
+static void add_device(struct nv_pipeline *pipeline, const struct nv_node *node,
                        struct demand *demand) {
+    const struct nv_device_spec *device = &node->port.device;
+    uint32_t replicas = node->receives ? nv_port_output(node)->target->replicas : 1;
     uint64_t rx = device->rx_descriptors ? device->rx_descriptors : NV_DEFAULT_DESCRIPTORS;
     uint64_t tx = device->tx_descriptors ? device->tx_descriptors : NV_DEFAULT_DESCRIPTORS;
-    demand->descriptors += rx * NV_MAX(device->rx_queues, 1) + tx * demand->lcores;
+    demand->descriptors += rx * NV_MAX(device->rx_queues, replicas) + tx * demand->lcores;
     demand->largest_mtu = NV_MAX(demand->largest_mtu, device->mtu);
     demand->devices++;
     pipeline->pools.serves_hardware |= nv_device_is_pci(device->devargs);
@@ -42,13 +44,15 @@ static struct demand measure(struct nv_pipeline *pipeline) {
         demand.lcores += pipeline->workers[number] != NULL;
     nv_each (entry, &pipeline->graph->nodes) {
         const struct nv_node *node = *entry;
-        demand.needs_meta |= nv_node_is(node, NV_PORT_CAPTURE);
+        demand.needs_meta |= nv_node_is(node, NV_PORT_CAPTURE) || nv_node_is(node, NV_PORT_SOCKET);
         if (nv_node_is(node, NV_PORT_DEVICE))
-            add_device(pipeline, &node->port.device, &demand);
+            add_device(pipeline, node, &demand);
+        demand.queued += (uint64_t)node->queue_capacity * node->replicas;
+        demand.rings += nv_node_is(node, NV_PORT_SOCKET);
         nv_each (terminal, &node->terminals) {
-            if (!terminal->target || terminal->target->lcore == node->lcore)
+            if (!terminal->target || nv_same_lcores(node, terminal->target))
                 continue;
-            demand.rings++;
+            demand.rings += (uint64_t)node->replicas * terminal->target->replicas;
             demand.needs_meta |= nv_link_is_on_cycle(node, terminal->target);
         }
     }
@@ -60,7 +64,8 @@ size_t nv_size_memory(struct nv_pipeline *pipeline) {
     struct nv_pools *pools = &pipeline->pools;
     struct demand demand = measure(pipeline);
     uint64_t queued = demand.rings * nv_ring_size(graph);
-    uint64_t wanted = BASE_MBUFS + queued + demand.descriptors + 2 * LCORE_CACHE * demand.lcores;
+    uint64_t wanted =
+        BASE_MBUFS + queued + demand.queued + demand.descriptors + 2 * LCORE_CACHE * demand.lcores;
     pools->mbuf_count = graph->mbufs ? graph->mbufs : (uint32_t)NV_MIN(wanted, NV_MOST_MBUFS);
     /* A cache swells to one and a half times its size; all of them must leave half the pool. */
     pools->cache_size =
@@ -69,6 +74,8 @@ size_t nv_size_memory(struct nv_pipeline *pipeline) {
 
     size_t memory = nv_pools_bytes(pools, NV_SEGMENT_SIZE) + 2 * queued * sizeof(void *) +
                     demand.rings * RING_OVERHEAD;
+    nv_each (coprocessor, &graph->coprocessors)
+        memory += (*coprocessor)->shape.dpdk_bytes * nv_shard_count(*coprocessor);
     /* A device that cannot scatter a jumbo frame gets a pool of its own. */
     if (demand.largest_mtu > RTE_ETHER_MTU)
         memory += demand.devices * nv_pools_bytes(pools, demand.largest_mtu + NV_SEGMENT_SIZE);

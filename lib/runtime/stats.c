@@ -9,7 +9,7 @@ enum {
 
 struct report {
     const struct nv_pipeline *pipeline;
-    json_t *ports, *pes, *lcores, *drops;
+    json_t *ports, *pes, *coprocessors, *lcores, *drops;
     uint64_t received, created, sent, dropped, held;
     bool failed;
 };
@@ -41,18 +41,24 @@ static void add_node_drops(struct report *report, const struct nv_node *node, co
 }
 
 static void report_port(struct report *report, const struct nv_node *node) {
-    static const char *const tx_drop_names[NV_TX_DROP_COUNT] = {"tx_full", "tx_too_long",
-                                                                "tx_too_short", "tx_failed"};
+    static const char *const tx_drop_names[NV_TX_DROP_COUNT] = {
+        "tx_full", "tx_too_long", "tx_too_short", "tx_failed", "no_application"};
     const struct nv_pipeline *pipeline = report->pipeline;
     const struct nv_port_slot *slot = &pipeline->ports[node->index];
     const struct nv_port_totals *totals = &slot->totals;
     uint64_t received = 0;
     uint64_t sent = 0;
-    if (node->receives)
-        nv_each (source, &pipeline->workers[node->lcore]->sources)
+    uint32_t queues = 0;
+    for (uint32_t lcore = 0; lcore < NV_MAX_LCORES; lcore++) {
+        if (!pipeline->workers[lcore])
+            continue;
+        nv_each (source, &pipeline->workers[lcore]->sources) {
             received += source->node == node ? source->received : 0;
+            queues += source->node == node;
+        }
+    }
     nv_each (edge, &pipeline->edges)
-        sent += (*edge)->port_node == node ? (*edge)->passed : 0;
+        sent += (*edge)->to == node ? (*edge)->passed : 0;
     for (int reason = 0; reason < NV_TX_DROP_COUNT; reason++) {
         add_node_drops(report, node, tx_drop_names[reason], totals->tx_dropped[reason]);
         sent -= totals->tx_dropped[reason];
@@ -60,17 +66,16 @@ static void report_port(struct report *report, const struct nv_node *node) {
     report->received += received;
     report->sent += sent;
     put(report, report->ports, node->name,
-        json_pack("{ss sI sI sI sI sI sI sI sI}", "driver", slot->driver, "rx_packets",
-                  number(received), "tx_packets", number(sent), "rx_bytes",
-                  number(totals->rx_bytes), "tx_bytes", number(totals->tx_bytes), "rx_missed",
-                  number(totals->rx_missed), "rx_no_buffer", number(totals->rx_no_buffer),
-                  "rx_errors", number(totals->rx_errors), "tx_errors", number(totals->tx_errors)));
+        json_pack("{ss sI sI sI sI sI sI sI sI sI}", "driver", slot->driver, "rx_queues",
+                  number(queues), "rx_packets", number(received), "tx_packets", number(sent),
+                  "rx_bytes", number(totals->rx_bytes), "tx_bytes", number(totals->tx_bytes),
+                  "rx_missed", number(totals->rx_missed), "rx_no_buffer",
+                  number(totals->rx_no_buffer), "rx_errors", number(totals->rx_errors), "tx_errors",
+                  number(totals->tx_errors)));
 }
 
-/* Adds the program's own drops to the report, and returns its faults. */
-static json_t *report_reasons(struct report *report, const struct nv_pe *pe) {
+static void report_reasons(struct report *report, const struct nv_pe *pe, json_t *faults) {
     const struct nv_machine *machine = &pe->machine;
-    json_t *faults = json_object();
     for (uint32_t i = 0; i < machine->program->reasons.count; i++) {
         const struct ir_reason *reason = &machine->program->reasons.items[i];
         char name[NV_NAME_SIZE + 16];
@@ -79,20 +84,57 @@ static json_t *report_reasons(struct report *report, const struct nv_pe *pe) {
         if (reason->is_fault)
             add_to(report, faults, name, machine->drops[i] + machine->empty_faults[i]);
     }
-    return faults;
-}
-
-static void report_pe(struct report *report, const struct nv_pe *pe) {
-    uint64_t dropped_before = report->dropped;
-    json_t *faults = report_reasons(report, pe);
     add_node_drops(report, pe->node, "loop_limit", pe->looping);
     add_node_drops(report, pe->node, "exit", pe->after_exit);
-    report->created += pe->machine.created;
-    put(report, report->pes, pe->node->name,
-        json_pack("{si sI sI sI sI so}", "lcore", (int)pe->node->lcore, "packets_in",
-                  number(pe->packets_in), "packets_out", number(pe->packets_out), "created",
-                  number(pe->machine.created), "dropped", number(report->dropped - dropped_before),
-                  "faults", faults));
+    add_node_drops(report, pe->node, "queue_full", pe->queue.overflow);
+}
+
+static void report_pe(struct report *report, const struct nv_node *node) {
+    uint64_t dropped_before = report->dropped;
+    uint64_t in = 0;
+    uint64_t out = 0;
+    uint64_t created = 0;
+    uint64_t prepared = 0;
+    uint64_t unprepared = 0;
+    json_t *faults = json_object();
+    json_t *replicas = json_array();
+    nv_each_replica (pe, report->pipeline, node) {
+        report_reasons(report, pe, faults);
+        in += pe->packets_in;
+        out += pe->packets_out;
+        created += pe->machine.created;
+        for (uint32_t i = 0; i < node->program.sites.count; i++) {
+            prepared += pe->machine.sites[i].prepared;
+            unprepared += pe->machine.sites[i].unprepared;
+        }
+        report->failed |=
+            json_array_append_new(replicas, json_pack("{si sI}", "lcore", (int)pe->worker->number,
+                                                      "packets_in", number(pe->packets_in))) != 0;
+    }
+    report->created += created;
+    put(report, report->pes, node->name,
+        json_pack("{si sI sI sI sI so sI sI so}", "lcore", (int)node->lcores[0], "packets_in",
+                  number(in), "packets_out", number(out), "created", number(created), "dropped",
+                  number(report->dropped - dropped_before), "faults", faults, "lookups_ahead",
+                  number(prepared), "lookups_single", number(unprepared), "replicas", replicas));
+}
+
+static void report_coprocessor(struct report *report, const struct nv_coprocessor *coprocessor) {
+    const struct netvm_coprocessor *descriptor = coprocessor->descriptor;
+    uint64_t values[NETVM_MAX_COUNTERS] = {0};
+    for (uint32_t shard = 0; descriptor->add_counters && shard < nv_shard_count(coprocessor);
+         shard++)
+        descriptor->add_counters(report->pipeline->states[coprocessor->index][shard], values);
+    json_t *counters = json_object();
+    for (int i = 0;
+         descriptor->counter_names && i < NETVM_MAX_COUNTERS && descriptor->counter_names[i]; i++)
+        put(report, counters, descriptor->counter_names[i], json_integer(number(values[i])));
+    char key[2 * NV_NAME_SIZE];
+    snprintf(key, sizeof key, "%s%s%s", coprocessor->owner ? coprocessor->owner->name : "",
+             coprocessor->owner ? "/" : "", coprocessor->name);
+    put(report, report->coprocessors, key,
+        json_pack("{ss si so}", "type", descriptor->name, "shards",
+                  (int)nv_shard_count(coprocessor), "counters", counters));
 }
 
 static void report_worker(struct report *report, const struct nv_worker *worker) {
@@ -107,14 +149,18 @@ json_t *nv_pipeline_stats(const struct nv_pipeline *pipeline) {
     struct report report = {.pipeline = pipeline,
                             .ports = json_object(),
                             .pes = json_object(),
+                            .coprocessors = json_object(),
+                            .held = pipeline->held,
                             .lcores = json_array(),
                             .drops = json_object()};
     nv_each (node, &pipeline->graph->nodes) {
         if ((*node)->is_port)
             report_port(&report, *node);
         else
-            report_pe(&report, pipeline->pes[(*node)->index]);
+            report_pe(&report, *node);
     }
+    nv_each (coprocessor, &pipeline->graph->coprocessors)
+        report_coprocessor(&report, *coprocessor);
     nv_each (edge, &pipeline->edges)
         add_drops(&report, (*edge)->drop_name, (*edge)->dropped);
     nv_each (ring, &pipeline->rings) {
@@ -128,12 +174,13 @@ json_t *nv_pipeline_stats(const struct nv_pipeline *pipeline) {
     json_t *totals = json_pack("{sI sI sI sI sI}", "received", number(report.received), "created",
                                number(report.created), "sent", number(report.sent), "dropped",
                                number(report.dropped), "held", number(report.held));
-    json_t *stats = json_pack(
-        "{si ss ss sf so so so so so sI}", "version", STATS_VERSION, "name", pipeline->options.name,
-        "engine", pipeline->options.engine == NV_ENGINE_JIT ? "jit" : "interp", "seconds",
-        pipeline->stopped - pipeline->started, "ports", report.ports, "pes", report.pes, "lcores",
-        report.lcores, "drops", report.drops, "totals", totals, "mbufs_leaked",
-        number(pipeline->mbufs_leaked));
+    json_t *stats =
+        json_pack("{si ss ss sf so so so so so so sI}", "version", STATS_VERSION, "name",
+                  pipeline->options.name, "engine",
+                  pipeline->options.engine == NV_ENGINE_JIT ? "jit" : "interp", "seconds",
+                  pipeline->stopped - pipeline->started, "ports", report.ports, "pes", report.pes,
+                  "coprocessors", report.coprocessors, "lcores", report.lcores, "drops",
+                  report.drops, "totals", totals, "mbufs_leaked", number(pipeline->mbufs_leaked));
     if (!report.failed)
         return stats;
     json_decref(stats);

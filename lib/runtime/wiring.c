@@ -1,57 +1,11 @@
-/* Opens a graph's ports and turns its links into edges and rings. */
+/* Turns a graph's links into edges and rings. */
 #include "base/memory.h"
+#include "ports/socket.h"
 #include "runtime/runtime.h"
 
-#include <rte_errno.h>
-#include <rte_ether.h>
 #include <rte_ring.h>
 
-static bool may_make_chains(const struct nv_node *node) {
-    if (!node->is_port)
-        return node->needs.replaces_packet;
-    if (node->port.kind == NV_PORT_GENERATOR)
-        return node->port.generator.size > NV_SEGMENT_SIZE;
-    /* A virtual device passes on whatever its peer sends. */
-    return node->port.kind != NV_PORT_DEVICE || node->port.device.mtu > RTE_ETHER_MTU ||
-           strncmp(node->port.device.devargs, "net_", strlen("net_")) == 0;
-}
-
-static bool open_port(struct nv_pipeline *pipeline, const struct nv_node *node,
-                      struct nv_error *error) {
-    const struct nv_worker *worker = pipeline->workers[node->lcore];
-    struct nv_port_request request = {.spec = &node->port,
-                                      .receives = node->receives,
-                                      .socket = worker ? worker->socket : 0,
-                                      .pools = &pipeline->pools};
-    uint64_t senders = 0;
-    nv_each (other, &pipeline->graph->nodes) {
-        request.may_get_chains |= nv_node_reaches(*other, node) && may_make_chains(*other);
-        nv_each (terminal, &(*other)->terminals)
-            senders |= (uint64_t)(terminal->target == node) << (*other)->lcore;
-    }
-    request.tx_queues = (uint16_t)NV_MAX(__builtin_popcountll(senders), 1);
-    struct nv_port_slot *slot = &pipeline->ports[node->index];
-    slot->port = nv_port_open(&request, error);
-    if (!slot->port)
-        return false;
-    snprintf(slot->driver, sizeof slot->driver, "%s", slot->port->driver);
-    slot->has_one_sender = slot->port->tx_queues < request.tx_queues ||
-                           (node->port.kind == NV_PORT_CAPTURE && node->lcore_given);
-    return true;
-}
-
-bool nv_open_ports(struct nv_pipeline *pipeline, struct nv_error *error) {
-    for (uint32_t number = 0; number < NV_MAX_LCORES; number++) {
-        struct nv_worker *worker = pipeline->workers[number];
-        if (worker && !(worker->pool =
-                            nv_pools_get(&pipeline->pools, worker->socket, NV_SEGMENT_SIZE, error)))
-            return false;
-    }
-    nv_each (node, &pipeline->graph->nodes)
-        if ((*node)->is_port && !open_port(pipeline, *node, error))
-            return nv_node_fail(pipeline->graph, *node, NULL, error);
-    return true;
-}
+#define UNSTEERED UINT32_MAX
 
 static struct nv_edge *new_edge(struct nv_worker *worker, nv_delivery *deliver,
                                 struct nv_error *error) {
@@ -80,7 +34,8 @@ static nv_delivery *ring_policy(const struct nv_graph *graph, const struct nv_no
         return nv_deliver_in_lock_step;
     /* Waiting around a cycle could deadlock. In a replay, a cycle that packets reach is a join. */
     nv_each (node, &graph->nodes)
-        if (!graph->replays && !(*node)->is_port && nv_node_reaches(*node, *node))
+        if (!graph->replays &&
+            (graph->pulls || (!(*node)->is_port && nv_node_reaches(*node, *node))))
             return nv_deliver_to_ring;
     return can_wait(graph, to) ? nv_deliver_to_ring_patiently : nv_deliver_to_ring;
 }
@@ -98,19 +53,19 @@ static struct nv_edge *edge_to_port(struct nv_worker *worker, const struct nv_no
     if (!edge || !(nv_push(&worker->outputs, edge) || nv_fail_memory(error)))
         return NULL;
     edge->port = slot->port;
-    edge->port_node = node;
+    edge->to = node;
     edge->number = slot->queues_taken++;
     snprintf(edge->drop_name, sizeof edge->drop_name, "%s/tx_full", node->name);
     return edge;
 }
 
 static struct nv_edge *local_edge(struct nv_worker *worker, const struct nv_terminal *link,
-                                  struct nv_error *error) {
+                                  uint32_t replica, struct nv_error *error) {
     if (link->target->is_port)
         return edge_to_port(worker, link->target, error);
     struct nv_edge *edge = new_edge(worker, nv_deliver_to_pe, error);
     if (edge) {
-        edge->pe = worker->pipeline->pes[link->target->index];
+        edge->pe = worker->pipeline->pes[link->target->index][replica];
         edge->number = link->target_terminal;
     }
     return edge;
@@ -126,35 +81,29 @@ static uint32_t rank_of(const struct nv_graph *graph, const struct nv_node *to) 
 
 static struct nv_ring *new_ring(struct nv_pipeline *pipeline, struct nv_worker *consumer,
                                 struct nv_error *error) {
-    static unsigned serial;
     struct nv_ring *ring = nv_alloc_lines(1, sizeof *ring);
     if (!ring || !nv_push(&pipeline->rings, ring)) {
         free(ring);
         nv_error_set(error, "out of memory");
         return NULL;
     }
-    char name[RTE_RING_NAMESIZE];
-    snprintf(name, sizeof name, "netvm_%u", serial++);
-    ring->ring =
-        rte_ring_create(name, nv_ring_size(pipeline->graph),
-                        rte_eal_has_hugepages() ? consumer->pool->socket_id : SOCKET_ID_ANY,
-                        RING_F_SP_ENQ | RING_F_SC_DEQ | RING_F_EXACT_SZ);
-    if (!ring->ring) {
-        nv_error_set(error, "cannot create a ring: %s", rte_strerror(rte_errno));
+    ring->ring = nv_ring_create(nv_ring_size(pipeline->graph), consumer->pool,
+                                RING_F_SP_ENQ | RING_F_SC_DEQ, error);
+    if (!ring->ring)
         return NULL;
-    }
     return nv_push(&consumer->rings, ring) || nv_fail_memory(error) ? ring : NULL;
 }
 
 static struct nv_edge *ring_edge(struct nv_worker *worker, const struct nv_node *from,
-                                 const struct nv_terminal *link, struct nv_error *error) {
+                                 const struct nv_terminal *link, uint32_t replica,
+                                 struct nv_error *error) {
     const struct nv_graph *graph = worker->pipeline->graph;
-    struct nv_worker *consumer = worker->pipeline->workers[link->target->lcore];
+    struct nv_worker *consumer = worker->pipeline->workers[link->target->lcores[replica]];
     struct nv_ring *ring = new_ring(worker->pipeline, consumer, error);
-    if (!ring || !(ring->onward = local_edge(consumer, link, error)))
+    if (!ring || !(ring->onward = local_edge(consumer, link, replica, error)))
         return NULL;
     ring->to = link->target;
-    ring->rank = rank_of(graph, link->target);
+    ring->rank = rank_of(graph, link->target) * NV_MAX_LCORES + replica;
     ring->on_cycle = nv_link_is_on_cycle(from, link->target);
     struct nv_edge *edge = new_edge(worker, ring_policy(graph, link->target), error);
     if (edge) {
@@ -164,29 +113,76 @@ static struct nv_edge *ring_edge(struct nv_worker *worker, const struct nv_node 
     return edge;
 }
 
-static struct nv_edge *edge_for(struct nv_pipeline *pipeline, const struct nv_node *from,
-                                const struct nv_terminal *link, struct nv_error *error) {
-    struct nv_worker *worker = pipeline->workers[from->lcore];
+static struct nv_edge *edge_to_replica(struct nv_worker *worker, const struct nv_node *from,
+                                       const struct nv_terminal *link, uint32_t replica,
+                                       struct nv_error *error) {
     const struct nv_node *to = link->target;
-    if (!to) {
+    bool has_own_queue = to->is_port && !worker->pipeline->ports[to->index].has_one_sender;
+    return to->lcores[replica] == worker->number || has_own_queue
+               ? local_edge(worker, link, replica, error)
+               : ring_edge(worker, from, link, replica, error);
+}
+
+static struct nv_edge *steering_edge(struct nv_worker *worker, const struct nv_node *from,
+                                     const struct nv_terminal *link, struct nv_error *error) {
+    struct nv_edge *edge = new_edge(worker, nv_deliver_by_flow, error);
+    if (!edge)
+        return NULL;
+    edge->to = link->target;
+    edge->replicas = calloc(edge->to->replicas, sizeof(struct nv_edge *));
+    if (!edge->replicas && !nv_fail_memory(error))
+        return NULL;
+    for (uint32_t replica = 0; replica < edge->to->replicas; replica++)
+        if (!(edge->replicas[replica] = edge_to_replica(worker, from, link, replica, error)))
+            return NULL;
+    return edge;
+}
+
+/* `shard` is the target's replica that all of these packets belong to, or UNSTEERED. */
+static struct nv_edge *edge_for(struct nv_worker *worker, const struct nv_node *from,
+                                const struct nv_terminal *link, uint32_t shard,
+                                struct nv_error *error) {
+    if (!link->target) {
         struct nv_edge *edge = new_edge(worker, nv_deliver_nowhere, error);
         if (edge)
             snprintf(edge->drop_name, sizeof edge->drop_name, "%s/unlinked:%s", from->name,
                      link->name);
         return edge;
     }
-    bool has_own_queue = to->is_port && !pipeline->ports[to->index].has_one_sender;
-    return to->lcore == from->lcore || has_own_queue ? local_edge(worker, link, error)
-                                                     : ring_edge(worker, from, link, error);
+    if (link->target->replicas == 1)
+        shard = 0;
+    return shard == UNSTEERED ? steering_edge(worker, from, link, error)
+                              : edge_to_replica(worker, from, link, shard, error);
 }
 
-static bool wire_pe(struct nv_pipeline *pipeline, const struct nv_node *node,
-                    struct nv_error *error) {
-    struct nv_pe *pe = pipeline->pes[node->index];
+static bool wire_pull(struct nv_pe *pe, const struct nv_terminal *link, struct nv_error *error) {
+    const struct nv_node *to = link->target;
+    struct nv_tap tap = {pe, (uint32_t)(link - pe->node->terminals.items)};
+    if (!to->is_port) {
+        pe->worker->pipeline->pes[to->index][pe->replica]->upstream[link->target_terminal] = tap;
+        return true;
+    }
+    /* A socket's reader takes its answer from whichever lcore has it. */
+    struct nv_puller puller = {.tap = tap, .on_request = to->port.kind == NV_PORT_SOCKET};
+    puller.edge = puller.on_request ? edge_to_port(pe->worker, to, error)
+                                    : edge_to_replica(pe->worker, pe->node, link, 0, error);
+    if (puller.edge && puller.on_request)
+        nv_socket_add_server(puller.edge->port, &puller.turn);
+    return puller.edge && (nv_push(&pe->worker->pullers, puller) || nv_fail_memory(error));
+}
+
+static bool wire_pe(struct nv_pe *pe, struct nv_error *error) {
+    const struct nv_node *node = pe->node;
     for (uint32_t i = 0; i < node->terminals.count; i++) {
+        const struct nv_terminal *link = &node->terminals.items[i];
         uint32_t lane = node->program.ports.items[i].lane;
+        /* Along a chain on the same lcores, a packet stays in its shard. */
+        uint32_t shard =
+            link->target && nv_same_lcores(node, link->target) ? pe->replica : UNSTEERED;
+        if (link->kind == IR_PULL_OUTPUT && link->target && !wire_pull(pe, link, error))
+            return false;
         if (lane != IR_DROP_LANE && !pe->edges[lane] &&
-            !(pe->edges[lane] = edge_for(pipeline, node, &node->terminals.items[i], error)))
+            !(pe->edges[lane] = edge_for(pe->worker, node, link, shard, error)))
             return false;
     }
     return true;
@@ -194,33 +190,38 @@ static bool wire_pe(struct nv_pipeline *pipeline, const struct nv_node *node,
 
 static bool wire_port(struct nv_pipeline *pipeline, const struct nv_node *node,
                       struct nv_error *error) {
+    const struct nv_terminal *link = nv_port_output(node);
     bool is_capture = node->port.kind == NV_PORT_CAPTURE;
     struct nv_source source = {
         .port = pipeline->ports[node->index].port,
         .node = node,
-        .edge = edge_for(pipeline, node, nv_port_output(node), error),
         /* A capture fills in the part before info memory itself. */
         .meta_start = is_capture ? sizeof(struct nv_packet_meta) : 0,
         .ends = is_capture || node->port.generator.count,
     };
-    if (!source.edge)
-        return false;
     if (pipeline->pools.meta_size > source.meta_start)
         source.meta_end = pipeline->pools.meta_size;
     pipeline->ending_sources += source.ends;
     pipeline->has_ending_source |= source.ends;
     pipeline->has_endless_source |= !source.ends;
-    for (source.queue = 0; source.queue < source.port->rx_queues; source.queue++)
-        if (!nv_push(&pipeline->workers[node->lcore]->sources, source))
-            return nv_fail_memory(error);
+    bool steers = source.port->steering != NV_STEER_NONE;
+    for (source.queue = 0; source.queue < source.port->rx_queues; source.queue++) {
+        struct nv_worker *worker =
+            pipeline->workers[steers ? link->target->lcores[source.queue] : node->lcores[0]];
+        if (steers || !source.edge)
+            source.edge = edge_for(worker, node, link, steers ? source.queue : UNSTEERED, error);
+        if (!source.edge || !(nv_push(&worker->sources, source) || nv_fail_memory(error)))
+            return false;
+    }
     return true;
 }
 
 bool nv_wire(struct nv_pipeline *pipeline, struct nv_error *error) {
-    nv_each (entry, &pipeline->graph->nodes) {
-        const struct nv_node *node = *entry;
-        if ((!node->is_port && !wire_pe(pipeline, node, error)) ||
-            (node->receives && !wire_port(pipeline, node, error)))
+    nv_each (node, &pipeline->graph->nodes) {
+        nv_each_replica (pe, pipeline, *node)
+            if (!wire_pe(pe, error))
+                return false;
+        if ((*node)->receives && !wire_port(pipeline, *node, error))
             return false;
     }
     return true;

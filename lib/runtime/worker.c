@@ -38,7 +38,7 @@ static void anchor_clock(struct nv_worker *worker) {
 uint64_t nv_worker_time(struct nv_worker *worker) {
     if (!worker->anchor_time)
         anchor_clock(worker);
-    int64_t cycles = (int64_t)(rte_rdtsc() - worker->anchor_cycles);
+    int64_t cycles = (int64_t)(worker->round_cycles - worker->anchor_cycles);
     uint64_t time = worker->anchor_time +
                     (uint64_t)((double)NV_MAX(cycles, 0) * worker->pipeline->nanoseconds_per_cycle);
     worker->last_time = NV_MAX(worker->last_time, time);
@@ -55,6 +55,8 @@ static void flush_outputs(struct nv_worker *worker) {
 
 static void note_end(struct nv_worker *worker, struct nv_source *source) {
     source->ended = true;
+    if (worker->pipeline->graph->clocked && worker->pipeline->ending_sources == 1)
+        nv_run_out_queues(worker);
     worker->pipeline->ending_sources -= source->ends;
     nv_wake_control(worker->pipeline);
 }
@@ -86,36 +88,61 @@ static uint32_t poll_live(struct nv_worker *worker) {
 }
 
 /* The capture whose next packet is the oldest, or that is at its end; NULL if one must wait. */
-static struct nv_source *next_in_time(struct nv_worker *worker) {
+static struct nv_source *next_in_time(struct nv_worker *worker, uint64_t *oldest_time) {
     struct nv_source *oldest = NULL;
-    uint64_t oldest_time = 0;
     nv_each (source, &worker->sources) {
         if (source->ended)
             continue;
         struct nv_record record;
         enum nv_read_result result = nv_reader_peek(source->node->port.capture.reader, &record);
-        if (result != NV_READ_RECORD)
+        if (result != NV_READ_RECORD) {
+            *oldest_time = 0;
             return result == NV_READ_NOT_YET ? NULL : source;
-        if (!oldest || record.timestamp < oldest_time) {
+        }
+        if (!oldest || record.timestamp < *oldest_time) {
             oldest = source;
-            oldest_time = record.timestamp;
+            *oldest_time = record.timestamp;
         }
     }
     return oldest;
 }
 
 static uint32_t poll_replay(struct nv_worker *worker) {
-    bool singly = worker->sources.count > 1 || worker->pipeline->graph->lock_step;
-    struct nv_source *source = next_in_time(worker);
-    return source ? poll_source(worker, source, singly ? 1 : NV_BURST) : 0;
+    const struct nv_graph *graph = worker->pipeline->graph;
+    uint64_t time = 0;
+    struct nv_source *source = next_in_time(worker, &time);
+    if (!source)
+        return 0;
+    if (graph->clocked)
+        nv_advance_clock(worker, time);
+    uint32_t count =
+        poll_source(worker, source, worker->sources.count > 1 || graph->lock_step ? 1 : NV_BURST);
+    if (graph->clocked && count)
+        nv_pull_all(worker);
+    return count;
+}
+
+/* What an application has injected was accepted, so it is still taken in. */
+static uint32_t wind_down(struct nv_worker *worker, bool replays) {
+    uint32_t count = 0;
+    nv_each (source, &worker->sources)
+        if (!worker->quiet && nv_node_is(source->node, NV_PORT_SOCKET))
+            count += poll_source(worker, source, NV_BURST);
+    worker->quiet = !count;
+    if (worker->pipeline->halting)
+        worker->halted = true;
+    else if (!replays && nv_worker_queued(worker))
+        count += nv_poll_events(worker);
+    return count + nv_serve_sockets(worker);
 }
 
 static uint32_t poll_inputs(struct nv_worker *worker, const atomic_bool *stopping, bool replays) {
     uint32_t count = worker->rings.count ? nv_poll_rings(worker, 0) : 0;
     if (nv_unlikely(atomic_load_explicit(stopping, memory_order_relaxed)))
-        worker->quiet = true;
-    else
-        count += replays ? poll_replay(worker) : poll_live(worker);
+        return count + wind_down(worker, replays);
+    count += replays ? poll_replay(worker) : poll_live(worker);
+    if (worker->timers.count || worker->pullers.count)
+        count += nv_serve_sockets(worker) + (replays ? 0 : nv_poll_events(worker));
     return count;
 }
 
@@ -128,6 +155,7 @@ static void run(struct nv_worker *worker) {
     uint64_t last_busy = before;
     uint64_t next_housekeeping = before + period;
     for (;;) {
+        worker->round_cycles = before;
         uint32_t count = poll_inputs(worker, stopping, replays);
         if (!count) {
             if (pipeline->exiting)

@@ -35,11 +35,11 @@ static void require(bool condition, const char *cause) {
 }
 
 static void by_jit(struct rte_mbuf **burst) {
-    code.burst(&machine, (struct nv_packet **)burst, NV_BURST, 0);
+    code.routines[IR_ON_PUSH](&machine, (struct nv_packet **)burst, NV_BURST, 0);
 }
 
 static void by_interpreter(struct rte_mbuf **burst) {
-    nv_interp_burst(&machine, (struct nv_packet **)burst, NV_BURST, 0);
+    nv_interp_burst(&machine, IR_ON_PUSH, (struct nv_packet **)burst, NV_BURST, 0);
 }
 
 static NV_ALWAYS_INLINE void sort_burst(struct rte_mbuf **burst, bool by_libpcap) {
@@ -130,14 +130,15 @@ static void load_filters(const char *expression, const char *program_path) {
     static const struct nv_host no_host;
     struct nv_error error;
     struct netil_module module;
-    netil_module_init(&module, "filter");
-    require(program_path ? nv_load_program(program_path, &program, &error)
-                         : cbpf_compile(expression, NULL, &module, &error) &&
-                               netil_lower(&module, &program, &error),
+    if (!program_path)
+        netil_module_init(&module, "filter");
+    require((program_path ? nv_load_module(program_path, &module, &error)
+                          : cbpf_compile(expression, NULL, &module, &error)) &&
+                netil_lower(&module, &program, &error),
             error.message);
     netil_module_free(&module);
     require(nv_machine_create(&machine, &program, &no_host, &error) &&
-                nv_jit_load(&program, &code, &error),
+                nv_jit_load(&program, NULL, &code, &error),
             error.message);
     require(pcap_compile(pcap_open_dead(DLT_EN10MB, NV_MAX_PACKET), &classic, expression, 1, 0) ==
                 0,

@@ -1,20 +1,11 @@
-coprocessor_tests = [
-    'acl',
-    'builtin',
-    'checksum',
-    'conntrack',
-    'exact',
-    'lookup',
-    'lpm',
-    'meter',
-    'regexp',
-    'search',
-    'stringmatching',
-]
-
-coprocessor_test_sources = files(
-    '../../examples/coprocessor/sketch.c',
-    'frames.c',
-    'harness.c',
-    'literals.c',
+coprocessor_harness = static_library(
+  'coprocessor_harness',
+  files('../../examples/coprocessor/sketch.c', 'frames.c', 'harness.c', 'literals.c'),
+  include_directories: coprocessor_include,
+  dependencies: [runtime, cmocka],
 )
+
+coprocessor_tests = [
+  'acl', 'builtin', 'checksum', 'conntrack', 'exact', 'lookup', 'lpm', 'meter', 'regexp', 'search',
+  'stringmatching',
+]

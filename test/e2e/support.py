@@ -47,23 +47,24 @@ def write_config(config, path="config.json"):
     return write(path, json.dumps(config))
 
 
-def read_stats(path="stats.json"):
+def read_stats(path="stats.json", held=0):
     """Reads the statistics, and checks that they account for every packet."""
     stats = json.loads(Path(path).read_text())
     received = sum(port["rx_packets"] for port in stats["ports"].values())
     sent = sum(port["tx_packets"] for port in stats["ports"].values())
     created = sum(pe["created"] for pe in stats["pes"].values())
     dropped = sum(stats["drops"].values())
-    assert received + created == sent + dropped
+    held = stats["totals"]["held"] if held is None else held
+    assert received + created == sent + dropped + held
     assert stats["totals"] == {
-        "received": received, "created": created, "sent": sent, "dropped": dropped, "held": 0}
+        "received": received, "created": created, "sent": sent, "dropped": dropped, "held": held}
     assert stats["mbufs_leaked"] == 0
     return stats
 
 
-def run_config(config, *arguments, **options):
+def run_config(config, *arguments, held=0, **options):
     netvm("run", write_config(config), "--stats", "stats.json", *arguments, **options)
-    return read_stats()
+    return read_stats(held=held)
 
 
 def run_program(source, packets, engine, **options):

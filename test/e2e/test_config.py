@@ -171,7 +171,7 @@ def test_compile_emits_each_form():
     program = shutil.copy(CONFIGS / "macswap.netil", ".")
     for output in ("a.o", "a.s", "a.ir"):
         netvm("compile", program, "-o", output)
-    assert " T netvm_burst" in subprocess.check_output(["nm", "a.o"], text=True)
+    assert " T netvm_push" in subprocess.check_output(["nm", "a.o"], text=True)
     assert "store.packet.32" in Path("a.ir").read_text()
     assert Path("a.s").read_text().count("\tjb\t") == 1, "eight accesses share one bounds check"
     assert "only for its host" in refusal("compile", program, "--target", "xdp", "-o", "b.o")

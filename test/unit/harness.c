@@ -63,10 +63,10 @@ void engine_create(struct engine *engine, const struct ir_program *program, bool
     struct nv_error error;
     *engine = (struct engine){.shared = nv_alloc_pages(program->shape.shared_size)};
     if (!nv_machine_create(&engine->machine, program, &host, &error) ||
-        (compiled && !nv_jit_load(program, &engine->code, &error)))
+        (compiled && !nv_jit_load(program, NULL, &engine->code, &error)))
         fail_msg("%s", error.message);
     engine->machine.memories[IR_SHARED] = engine->shared;
-    engine->burst = compiled ? engine->code.burst : nv_interp_burst;
+    memcpy(engine->machine.compiled, engine->code.routines, sizeof engine->code.routines);
 }
 
 void engine_destroy(struct engine *engine) {
@@ -77,7 +77,7 @@ void engine_destroy(struct engine *engine) {
 
 void engine_run(struct engine *engine, struct nv_packet *packet, nv_buffer *outcome) {
     static uint8_t flat[NV_MAX_PACKET];
-    engine->burst(&engine->machine, &packet, 1, 0);
+    nv_machine_push(&engine->machine, &packet, 1, 0);
     for (uint32_t number = 0; number < engine->machine.program->shape.lane_count; number++) {
         struct nv_lane *lane = &engine->machine.lanes[number];
         for (uint64_t i = 0; i < lane->count; i++) {

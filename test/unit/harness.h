@@ -11,7 +11,6 @@
 struct engine {
     struct nv_machine machine;
     struct nv_native_code code;
-    nv_burst_function *burst;
     uint8_t *shared;
 };
 

@@ -85,6 +85,17 @@ void nv_gen_memory_store(struct nv_codegen *gen, uint32_t pc) {
     nv_gen_store(gen, insn->memory, in_memory_order(gen, insn, value), address);
 }
 
+LLVMValueRef nv_gen_atomic_add(struct nv_codegen *gen, uint32_t pc) {
+    const struct ir_insn *insn = &gen->program->code.items[pc];
+    LLVMValueRef address = locate(gen, pc, IR_SHARED, insn->a, 0, sizeof(uint32_t));
+    LLVMValueRef excess = LLVMBuildURem(gen->builder, nv_gen_read(gen, insn->a),
+                                        nv_gen_u32(gen, sizeof(uint32_t)), "");
+    nv_gen_bail_if(gen, LLVMBuildIsNotNull(gen->builder, excess, ""), pc);
+    return LLVMBuildAtomicRMW(gen->builder, LLVMAtomicRMWBinOpAdd, address,
+                              nv_gen_read(gen, insn->b), LLVMAtomicOrderingSequentiallyConsistent,
+                              false);
+}
+
 void nv_gen_short_copy(struct nv_codegen *gen, uint32_t pc) {
     const struct ir_insn *insn = &gen->program->code.items[pc];
     uint32_t size = ir_constant_value(gen->program, insn->c);

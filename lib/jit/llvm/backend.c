@@ -6,10 +6,11 @@
 #include <llvm-c/Target.h>
 #include <llvm-c/TargetMachine.h>
 #include <llvm-c/Transforms/PassBuilder.h>
+#include <stdlib.h>
 
-/* Parts of LLVM take quadratic time, so the longer a program is, the fewer of them it gets. */
+/* Parts of LLVM take quadratic time, so the heavier a program is, the fewer of them it gets. */
 struct effort {
-    uint32_t most_instructions;
+    uint64_t most_weight;
     const char *passes;
     LLVMCodeGenOptLevel level;
 };
@@ -17,8 +18,21 @@ struct effort {
 static const struct effort efforts[] = {
     {2000, "default<O2>", LLVMCodeGenLevelDefault},
     {8000, "function(sroa,early-cse,simplifycfg)", LLVMCodeGenLevelLess},
-    {UINT32_MAX, "function(verify)", LLVMCodeGenLevelNone},
+    {UINT64_MAX, "function(verify)", LLVMCodeGenLevelNone},
 };
+
+/* Instructions and cases, and the stores with which each check would save the live variables. */
+static uint64_t weigh(const struct ir_program *program) {
+    struct ir_liveness liveness;
+    if (!ir_find_liveness(program, &liveness))
+        return UINT64_MAX;
+    uint64_t stores = 0;
+    for (size_t word = 0; word < (size_t)program->code.count * liveness.words; word++)
+        if (ir_ops[program->code.items[word / liveness.words].op].reasons)
+            stores += (uint64_t)__builtin_popcountll(liveness.bits[word]);
+    free(liveness.bits);
+    return program->code.count + (program->cases.count + stores) / 4;
+}
 
 static bool llvm_failed(char *message, struct nv_error *error) {
     nv_error_set(error, "%s", message ? message : "LLVM gave no reason");
@@ -46,15 +60,15 @@ static LLVMTargetMachineRef host_machine(LLVMCodeGenOptLevel level, struct nv_er
     return machine;
 }
 
-static bool generate(const struct ir_program *program, LLVMTargetMachineRef machine,
-                     LLVMModuleRef module, struct nv_error *error) {
+static bool generate(const struct ir_program *program, const struct effort *effort,
+                     LLVMTargetMachineRef machine, LLVMModuleRef module, struct nv_error *error) {
     char *triple = LLVMGetTargetMachineTriple(machine);
     LLVMTargetDataRef layout = LLVMCreateTargetDataLayout(machine);
     LLVMSetTarget(module, triple);
     LLVMSetModuleDataLayout(module, layout);
     LLVMDisposeMessage(triple);
     LLVMDisposeTargetData(layout);
-    if (!nv_generate(program, module))
+    if (!nv_generate(program, effort->level == LLVMCodeGenLevelNone, module))
         return nv_fail_memory(error);
     char *message = NULL;
     if (LLVMVerifyModule(module, LLVMReturnStatusAction, &message))
@@ -94,14 +108,14 @@ static bool emit(LLVMModuleRef module, LLVMTargetMachineRef machine, enum nv_jit
 bool nv_llvm_compile(const struct ir_program *program, enum nv_jit_output kind, nv_buffer *output,
                      struct nv_error *error) {
     const struct effort *effort = efforts;
-    while (program->code.count > effort->most_instructions)
+    for (uint64_t weight = weigh(program); weight > effort->most_weight;)
         effort++;
     LLVMTargetMachineRef machine = host_machine(effort->level, error);
     if (!machine)
         return false;
     LLVMContextRef context = LLVMContextCreate();
     LLVMModuleRef module = LLVMModuleCreateWithNameInContext("netpe", context);
-    bool compiled = generate(program, machine, module, error) &&
+    bool compiled = generate(program, effort, machine, module, error) &&
                     optimise(module, effort->passes, machine, error) &&
                     emit(module, machine, kind, output, error);
     LLVMDisposeModule(module);

@@ -83,7 +83,7 @@ void nv_gen_set(struct nv_codegen *gen, LLVMValueRef slot, LLVMValueRef value) {
 LLVMValueRef nv_gen_read(struct nv_codegen *gen, ir_register reg) {
     if (ir_is_constant(gen->program, reg))
         return nv_gen_u32(gen, ir_constant_value(gen->program, reg));
-    return nv_gen_get(gen, gen->variables[reg]);
+    return LLVMBuildLoad2(gen->builder, gen->i32, gen->variables[reg], "");
 }
 
 LLVMValueRef nv_gen_intrinsic(struct nv_codegen *gen, const char *name, LLVMValueRef *arguments,

@@ -2,6 +2,7 @@
 #include "jit/jit.h"
 #include "jit/llvm/codegen.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -19,7 +20,9 @@ enum {
 
 static void declare_function(struct nv_codegen *gen) {
     LLVMTypeRef parameters[] = {gen->pointer, gen->pointer, gen->i32, gen->i32};
-    gen->function = LLVMAddFunction(gen->module, NV_JIT_SYMBOL,
+    char name[32];
+    snprintf(name, sizeof name, NV_JIT_SYMBOL_PREFIX "%s", ir_handler_names[gen->kind]);
+    gen->function = LLVMAddFunction(gen->module, name,
                                     LLVMFunctionType(LLVMVoidTypeInContext(gen->context),
                                                      parameters, NV_COUNT(parameters), false));
     unsigned no_unwind = LLVMGetEnumAttributeKindForName("nounwind", strlen("nounwind"));
@@ -42,8 +45,11 @@ static LLVMValueRef load_pointer(struct nv_codegen *gen, LLVMValueRef field) {
 
 static void prologue(struct nv_codegen *gen) {
     const struct ir_shape *shape = &gen->program->shape;
+    gen->registers = load_pointer(gen, NV_MACHINE_FIELD(gen, registers));
     for (ir_register reg = IR_ZERO + 1; reg < shape->variable_count; reg++)
-        gen->variables[reg] = new_slot(gen, gen->i32);
+        gen->variables[reg] = gen->variables_in_memory
+                                  ? nv_gen_field(gen, gen->registers, reg * sizeof(uint32_t))
+                                  : new_slot(gen, gen->i32);
     for (uint32_t lane = 0; shape->lane_count <= MAX_LANES_IN_REGISTERS && lane < shape->lane_count;
          lane++)
         gen->lane_counts[lane] = new_slot(gen, gen->i64);
@@ -54,10 +60,11 @@ static void prologue(struct nv_codegen *gen) {
     gen->resume_pc = new_slot(gen, gen->i32);
     nv_gen_set(gen, gen->variables[IR_CALLING_PORT], LLVMGetParam(gen->function, PARAMETER_PORT));
 
-    gen->registers = load_pointer(gen, NV_MACHINE_FIELD(gen, registers));
     gen->lanes = load_pointer(gen, NV_MACHINE_FIELD(gen, lanes));
     gen->drops = load_pointer(gen, NV_MACHINE_FIELD(gen, drops));
     gen->no_packet = load_pointer(gen, NV_MACHINE_FIELD(gen, no_packet));
+    gen->sites = load_pointer(gen, NV_MACHINE_FIELD(gen, sites));
+    nv_gen_fetch_carried(gen);
     for (int memory = IR_DATA; memory < IR_MEMORY_COUNT; memory++)
         gen->memories[memory] = load_pointer(gen, NV_MACHINE_FIELD(gen, memories[memory]));
 }
@@ -68,7 +75,9 @@ static bool is_open(const struct nv_codegen *gen) {
 
 static void handler_body(struct nv_codegen *gen, const struct ir_handler *handler,
                          const bool *is_target) {
-    nv_gen_set(gen, gen->budget, nv_gen_u32(gen, gen->program->shape.budget));
+    nv_gen_set(
+        gen, gen->budget,
+        nv_gen_u32(gen, gen->kind < IR_FIRST_STAGE ? gen->program->shape.budget : IR_STAGE_BUDGET));
     if (gen->needs.max_copies)
         nv_gen_store(gen, NV_REGION_MACHINE, nv_gen_u32(gen, 0), NV_MACHINE_FIELD(gen, copies));
     nv_gen_guard(gen, gen->guards.entry, handler->first);
@@ -101,7 +110,7 @@ static void burst_loop(struct nv_codegen *gen, const struct ir_handler *handler,
     LLVMBuildCondBr(builder, LLVMBuildIsNull(builder, count, ""), done, first);
 
     LLVMPositionBuilderAtEnd(builder, first);
-    LLVMValueRef index = nv_gen_get(gen, index_slot);
+    LLVMValueRef index = gen->index = nv_gen_get(gen, index_slot);
     LLVMValueRef packets = LLVMGetParam(gen->function, PARAMETER_PACKETS);
     nv_gen_take_packet(gen,
                        nv_gen_load(gen, NV_REGION_HEADER, gen->pointer,
@@ -116,13 +125,27 @@ static void burst_loop(struct nv_codegen *gen, const struct ir_handler *handler,
 
     LLVMPositionBuilderAtEnd(builder, done);
     nv_gen_save_lane_counts(gen);
+    nv_gen_save_carried(gen);
     LLVMBuildRetVoid(builder);
 }
 
-bool nv_generate(const struct ir_program *program, LLVMModuleRef module) {
-    const struct ir_handler *handler = &program->shape.handlers[IR_ON_PUSH];
+static bool generate_routine(struct nv_codegen *gen, enum ir_handler_kind kind,
+                             const bool *is_target) {
+    gen->kind = kind;
+    gen->packet_varies = ir_packet_varies(gen->program, kind);
+    bool planned = ir_plan_guards(gen->program, kind, &gen->guards);
+    if (planned) {
+        declare_function(gen);
+        burst_loop(gen, &gen->program->shape.handlers[kind], is_target);
+    }
+    free(gen->guards.before);
+    return planned;
+}
+
+bool nv_generate(const struct ir_program *program, bool variables_in_memory, LLVMModuleRef module) {
     struct nv_codegen gen = {
         .program = program,
+        .variables_in_memory = variables_in_memory,
         .needs = ir_find_needs(program),
         .context = LLVMGetModuleContext(module),
         .module = module,
@@ -130,20 +153,16 @@ bool nv_generate(const struct ir_program *program, LLVMModuleRef module) {
         .blocks = calloc(program->code.count, sizeof(LLVMBasicBlockRef)),
     };
     bool *is_target = ir_find_jump_targets(program);
-    bool ready = gen.variables && gen.blocks && is_target &&
-                 ir_find_liveness(program, &gen.liveness) &&
-                 ir_plan_guards(program, handler, &gen.guards);
-    if (ready) {
-        gen.builder = LLVMCreateBuilderInContext(gen.context);
-        nv_gen_init_types(&gen);
-        declare_function(&gen);
-        burst_loop(&gen, handler, is_target);
-        LLVMDisposeBuilder(gen.builder);
-    }
+    bool ready =
+        gen.variables && gen.blocks && is_target && ir_find_liveness(program, &gen.liveness);
+    gen.builder = LLVMCreateBuilderInContext(gen.context);
+    nv_gen_init_types(&gen);
+    for (int kind = IR_ON_PUSH; ready && kind < IR_ROUTINE_COUNT; kind++)
+        ready = !ir_routine_runs(program, kind) || generate_routine(&gen, kind, is_target);
+    LLVMDisposeBuilder(gen.builder);
     free(is_target);
     free(gen.variables);
     free(gen.blocks);
     free(gen.liveness.bits);
-    free(gen.guards.before);
     return ready;
 }

@@ -17,11 +17,16 @@ enum nv_region {
     NV_REGION_MACHINE,
     NV_REGION_LANES,
     NV_REGION_COUNTERS,
+    NV_REGION_SITES,
+    NV_REGION_GUESSES,
     NV_REGION_COUNT,
 };
 
 struct nv_codegen {
     const struct ir_program *program;
+    enum ir_handler_kind kind; /* being compiled */
+    bool variables_in_memory;  /* in the machine, where the interpreter has them too */
+    bool packet_varies;
     struct ir_needs needs;
     struct ir_liveness liveness;
     struct ir_guard_plan guards;
@@ -34,7 +39,7 @@ struct nv_codegen {
     LLVMValueRef alias_tags[NV_REGION_COUNT];
 
     /* The same for the whole burst. */
-    LLVMValueRef machine, registers, lanes, drops, no_packet;
+    LLVMValueRef machine, registers, lanes, drops, no_packet, sites;
     LLVMValueRef memories[IR_MEMORY_COUNT];
 
     /* Stack slots, which LLVM turns into registers. */
@@ -42,12 +47,14 @@ struct nv_codegen {
     LLVMValueRef lane_counts[IR_MAX_PORTS + 1]; /* NULL for a count that stays in its lane */
     LLVMValueRef packet, packet_data, segment_length, budget, resume_pc;
 
+    LLVMValueRef index;        /* of the packet in the burst */
     LLVMBasicBlockRef *blocks; /* for each instruction that a jump lands on */
     LLVMBasicBlockRef next_packet, resume;
 };
 
-/* Adds the program's burst function to the module. False if out of memory. */
-bool nv_generate(const struct ir_program *program, LLVMModuleRef module);
+/* Adds a burst function to the module for each handler and stage but init. False if out of memory.
+ */
+bool nv_generate(const struct ir_program *program, bool variables_in_memory, LLVMModuleRef module);
 
 /* builder.c */
 void nv_gen_init_types(struct nv_codegen *gen);
@@ -79,6 +86,11 @@ void nv_gen_resume_block(struct nv_codegen *gen);
 /* If `condition` holds, the interpreter finishes the packet from `pc` on. */
 void nv_gen_bail_if(struct nv_codegen *gen, LLVMValueRef condition, uint32_t pc);
 void nv_gen_bail_without_packet(struct nv_codegen *gen, uint32_t pc);
+/* Calls the nv_machine member at `field` as the interpreter's step; goes on only if it says so. */
+void nv_gen_call_step(struct nv_codegen *gen, LLVMValueRef field, uint32_t pc);
+/* Move the variables that outlast a handler to and from the machine. */
+void nv_gen_save_carried(struct nv_codegen *gen);
+void nv_gen_fetch_carried(struct nv_codegen *gen);
 void nv_gen_step(struct nv_codegen *gen, uint32_t pc);
 
 /* access.c */
@@ -86,11 +98,15 @@ void nv_gen_take_packet(struct nv_codegen *gen, LLVMValueRef packet);
 void nv_gen_guard(struct nv_codegen *gen, struct ir_guard guard, uint32_t pc);
 LLVMValueRef nv_gen_memory_load(struct nv_codegen *gen, uint32_t pc);
 void nv_gen_memory_store(struct nv_codegen *gen, uint32_t pc);
+LLVMValueRef nv_gen_atomic_add(struct nv_codegen *gen, uint32_t pc);
 void nv_gen_short_copy(struct nv_codegen *gen, uint32_t pc);
 LLVMValueRef nv_gen_length(struct nv_codegen *gen, bool on_the_wire);
 void nv_gen_append(struct nv_codegen *gen, uint32_t lane);
 void nv_gen_save_lane_counts(struct nv_codegen *gen);
 void nv_gen_fetch_lane_counts(struct nv_codegen *gen);
+
+/* sites.c */
+void nv_gen_site(struct nv_codegen *gen, uint32_t pc);
 
 /* instructions.c */
 void nv_gen_instruction(struct nv_codegen *gen, uint32_t pc);

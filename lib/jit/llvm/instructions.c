@@ -59,6 +59,8 @@ static LLVMValueRef compute(struct nv_codegen *gen, uint32_t pc) {
         return LLVMBuildSelect(builder, a, b, nv_gen_read(gen, insn->c), "");
     case IR_LOAD:
         return nv_gen_memory_load(gen, pc);
+    case IR_ATOMIC_ADD:
+        return nv_gen_atomic_add(gen, pc);
     case IR_LENGTH:
     case IR_WIRE_LENGTH:
         return nv_gen_length(gen, insn->op == IR_WIRE_LENGTH);
@@ -115,6 +117,10 @@ void nv_gen_instruction(struct nv_codegen *gen, uint32_t pc) {
         nv_gen_short_copy(gen, pc);
     else if (insn->op == IR_CHARGE)
         charge(gen, pc);
+    else if (ir_ops[insn->op].traits & IR_HAS_SITE)
+        nv_gen_site(gen, pc);
+    else if (insn->op == IR_STOP)
+        LLVMBuildBr(gen->builder, gen->next_packet);
     else if (insn->op == IR_JUMP)
         LLVMBuildBr(gen->builder, gen->blocks[insn->target]);
     else if (insn->op == IR_BRANCH || insn->op == IR_SWITCH)

@@ -214,6 +214,18 @@ bool cbpf_translate(const struct bpf_program *filter, struct netil_module *modul
     return translated && (!netil_out_of_memory(module) || nv_fail_memory(error));
 }
 
+/* For live traffic libpcap reads some facts from offsets that only Linux's own BPF serves. */
+static bool asks_the_kernel(const struct bpf_program *filter) {
+    const uint32_t first_ancillary_offset = 0xfffff000;
+    for (uint32_t pc = 0; pc < filter->bf_len; pc++) {
+        const struct bpf_insn *insn = &filter->bf_insns[pc];
+        if (BPF_CLASS(insn->code) == BPF_LD && BPF_MODE(insn->code) == BPF_ABS &&
+            insn->k >= first_ancillary_offset)
+            return true;
+    }
+    return false;
+}
+
 bool cbpf_compile(const char *expression, pcap_t *source, struct netil_module *module,
                   struct nv_error *error) {
     if (strlen(expression) > MAX_EXPRESSION)
@@ -226,7 +238,10 @@ bool cbpf_compile(const char *expression, pcap_t *source, struct netil_module *m
     struct bpf_program filter;
     bool compiled = pcap_compile(handle, &filter, expression, 1, 0) == 0;
     if (compiled) {
-        compiled = cbpf_translate(&filter, module, error);
+        compiled = !source && asks_the_kernel(&filter)
+                       ? nv_fail(error, "inbound, outbound and ifindex are not in the packet; test "
+                                        "an address instead, as in 'ether src'")
+                       : cbpf_translate(&filter, module, error);
         pcap_freecode(&filter);
     } else {
         nv_error_set(error, "%s, in '%.200s'", pcap_geterr(handle), expression);

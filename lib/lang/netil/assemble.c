@@ -27,8 +27,6 @@ bool netil_declare_port(struct netil_parser *parser, const struct netil_token *n
                         enum ir_port_kind kind) {
     if (parser->module->ports.count == IR_MAX_PORTS)
         return netil_parse_error(parser, name, "more ports than the limit of %d", IR_MAX_PORTS);
-    if (kind == IR_PULL_INPUT || kind == IR_PULL_OUTPUT)
-        return netil_parse_error(parser, name, "this version has no pull ports");
     return netil_define(parser, ir_is_input(kind) ? NETIL_SYMBOL_INPUT : NETIL_SYMBOL_OUTPUT, name,
                         netil_add_port(parser->module, name->text, kind));
 }
@@ -57,16 +55,51 @@ static bool parse_name_into(struct netil_parser *parser, struct netil_name *targ
     return true;
 }
 
+/* NAME, or NAME: TYPE followed by any number of `, PARAMETER: NUMBER`. */
+static bool parse_coprocessor(struct netil_parser *parser) {
+    struct netil_module *module = parser->module;
+    struct netil_token name = parser->token;
+    struct netil_coprocessor use = {.line = name.line, .column = name.column};
+    if (module->coprocessors.count == NETIL_MAX_COPROCESSORS)
+        return netil_parse_error(parser, &name, "more coprocessors than the limit of %d",
+                                 NETIL_MAX_COPROCESSORS);
+    if (!parse_name_into(parser, &use.name) ||
+        !netil_define(parser, NETIL_SYMBOL_COPROCESSOR, &name, module->coprocessors.count) ||
+        (netil_accept(parser, ":") && !parse_name_into(parser, &use.type)))
+        return false;
+    while (*use.type.text && netil_accept(parser, ",")) {
+        if (use.parameter_count == NETIL_MAX_PARAMETERS)
+            return netil_parse_error(parser, &parser->token, "more parameters than the limit of %d",
+                                     NETIL_MAX_PARAMETERS);
+        struct netil_parameter *parameter = &use.parameters[use.parameter_count++];
+        if (!parse_name_into(parser, &parameter->name) || !netil_expect(parser, ":") ||
+            !netil_parse_expression(parser, &parameter->value))
+            return false;
+    }
+    nv_push(&module->coprocessors, use);
+    return true;
+}
+
+static bool parse_timer(struct netil_parser *parser) {
+    struct netil_module *module = parser->module;
+    if (module->timer_count == IR_MAX_TIMERS)
+        return netil_parse_error(parser, &parser->token, "more timers than the limit of %d",
+                                 IR_MAX_TIMERS);
+    return netil_expect_number(parser, "a period in microseconds", UINT32_MAX,
+                               &module->timer_periods[module->timer_count++]);
+}
+
 static bool parse_directive(struct netil_parser *parser) {
     enum {
         NAME,
         DATA_SIZE,
         INFO_SIZE,
-        FAULT_REASON
+        FAULT_REASON,
+        TIMER
     };
     static const char *const directives[] = {
-        ".netpe_name",      ".datamem_size",   ".info_size", ".fault_reason",
-        ".use_coprocessor", "use_coprocessor", NULL};
+        ".netpe_name",   ".datamem_size",    ".info_size",      ".fault_reason",
+        ".timer_period", ".use_coprocessor", "use_coprocessor", NULL};
     struct netil_module *module = parser->module;
     switch (expect_keyword(parser, "a directive or 'ends'", directives)) {
     case -1:
@@ -79,8 +112,10 @@ static bool parse_directive(struct netil_parser *parser) {
         return netil_expect_number(parser, "an info memory size", NV_INFO_SIZE, &module->info_size);
     case FAULT_REASON:
         return parse_name_into(parser, &module->fault_reason);
+    case TIMER:
+        return parse_timer(parser);
     default:
-        return netil_parse_error(parser, &parser->token, "this version has no coprocessors");
+        return parse_coprocessor(parser);
     }
 }
 
@@ -149,8 +184,8 @@ static bool parse_segment(struct netil_parser *parser, uint32_t *seen) {
         PORTS = IR_HANDLER_COUNT,
         DATA
     };
-    static const char *const segments[] = {".init", ".push",     ".pull",         ".ports",
-                                           ".data", ".metadata", ".coprocessors", NULL};
+    static const char *const segments[] = {
+        ".init", ".push", ".pull", ".timer", ".ports", ".data", ".metadata", ".coprocessors", NULL};
     if (!netil_expect(parser, "segment"))
         return false;
     struct netil_token name = parser->token;

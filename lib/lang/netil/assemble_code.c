@@ -26,23 +26,38 @@ static bool parse_label_use(struct netil_parser *parser, uint32_t *target) {
     return true;
 }
 
-static bool parse_port_use(struct netil_parser *parser, uint32_t *port) {
+static bool parse_port_use(struct netil_parser *parser, bool receives, uint32_t *port) {
     struct netil_token name;
     if (!netil_expect_name(parser, "a port", &name))
         return false;
     if (!netil_last_pass(parser))
         return true;
-    if (!parser->declares_ports && !netil_find_symbol(parser, NETIL_SYMBOL_OUTPUT, name.text) &&
-        !netil_declare_port(parser, &name, IR_PUSH_OUTPUT))
+    enum netil_symbol_kind side = receives ? NETIL_SYMBOL_INPUT : NETIL_SYMBOL_OUTPUT;
+    if (!parser->declares_ports && !netil_find_symbol(parser, side, name.text) &&
+        !netil_declare_port(parser, &name, receives ? IR_PULL_INPUT : IR_PUSH_OUTPUT))
         return false;
-    const struct netil_symbol *symbol = netil_find_symbol(parser, NETIL_SYMBOL_OUTPUT, name.text);
+    const struct netil_symbol *symbol = netil_find_symbol(parser, side, name.text);
     /* The verifier explains a port of the wrong kind. */
     if (!symbol)
-        symbol = netil_find_symbol(parser, NETIL_SYMBOL_INPUT, name.text);
+        symbol = netil_find_symbol(parser, receives ? NETIL_SYMBOL_OUTPUT : NETIL_SYMBOL_INPUT,
+                                   name.text);
     if (!symbol)
-        return netil_unknown_symbol(parser, NETIL_SYMBOL_OUTPUT, "port", &name);
+        return netil_unknown_symbol(parser, side, "port", &name);
     *port = symbol->value;
     return true;
+}
+
+static bool parse_coprocessor_use(struct netil_parser *parser, uint32_t *operands) {
+    struct netil_token name;
+    if (!netil_expect_name(parser, "a coprocessor", &name))
+        return false;
+    const struct netil_symbol *symbol =
+        netil_find_symbol(parser, NETIL_SYMBOL_COPROCESSOR, name.text);
+    if (!symbol && netil_last_pass(parser))
+        return netil_unknown_symbol(parser, NETIL_SYMBOL_COPROCESSOR, "or undeclared coprocessor",
+                                    &name);
+    operands[0] = symbol ? symbol->value : 0;
+    return netil_expect(parser, ",") && netil_parse_expression(parser, &operands[1]);
 }
 
 static bool parse_reason(struct netil_parser *parser, uint32_t *reason) {
@@ -115,7 +130,9 @@ static bool parse_operands(struct netil_parser *parser, struct netil_insn *insn)
     case NETIL_LABEL:
         return parse_label_use(parser, &insn->operands[0]);
     case NETIL_PORT:
-        return parse_port_use(parser, &insn->operands[0]);
+        return parse_port_use(parser, insn->opcode->family == NETIL_RECEIVE, &insn->operands[0]);
+    case NETIL_COPROCESSOR:
+        return parse_coprocessor_use(parser, insn->operands);
     case NETIL_REASON:
         return parse_reason(parser, &insn->operands[0]);
     case NETIL_CASES:

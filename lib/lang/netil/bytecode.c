@@ -47,6 +47,24 @@ static void put_handler(const struct netil_handler *handler, struct vocabulary *
     }
 }
 
+static void put_timers_and_coprocessors(const struct netil_module *module, nv_buffer *out) {
+    nv_wire_put_u32(out, module->timer_count);
+    for (uint32_t i = 0; i < module->timer_count; i++)
+        nv_wire_put_u32(out, module->timer_periods[i]);
+    nv_wire_put_u32(out, module->coprocessors.count);
+    nv_each (use, &module->coprocessors) {
+        nv_wire_put_string(out, use->name.text);
+        nv_wire_put_string(out, use->type.text);
+        nv_wire_put_u32(out, use->line);
+        nv_wire_put_u32(out, use->column);
+        nv_wire_put_u32(out, use->parameter_count);
+        for (uint32_t i = 0; i < use->parameter_count; i++) {
+            nv_wire_put_string(out, use->parameters[i].name.text);
+            nv_wire_put_u32(out, use->parameters[i].value);
+        }
+    }
+}
+
 static void put_body(const struct netil_module *module, nv_buffer *out) {
     nv_wire_put_string(out, module->name.text);
     nv_wire_put_string(out, module->fault_reason.text);
@@ -61,6 +79,7 @@ static void put_body(const struct netil_module *module, nv_buffer *out) {
     nv_wire_put_u32(out, module->reasons.count);
     nv_each (reason, &module->reasons)
         nv_wire_put_string(out, reason->text);
+    put_timers_and_coprocessors(module, out);
 
     struct vocabulary vocabulary = {0};
     for (int kind = 0; kind < IR_HANDLER_COUNT; kind++)
@@ -114,6 +133,27 @@ static void get_declarations(struct nv_wire_reader *in, struct netil_module *mod
     }
 }
 
+static void get_timers_and_coprocessors(struct nv_wire_reader *in, struct netil_module *module) {
+    module->timer_count = nv_wire_get_at_most(in, IR_MAX_TIMERS);
+    for (uint32_t i = 0; i < module->timer_count; i++)
+        module->timer_periods[i] = nv_wire_get_u32(in);
+    for (uint32_t left = nv_wire_get_at_most(in, NETIL_MAX_COPROCESSORS); left; left--) {
+        struct netil_coprocessor use = {0};
+        get_name(in, &use.name, false);
+        nv_each (other, &module->coprocessors)
+            in->failed |= strcmp(other->name.text, use.name.text) == 0;
+        get_name(in, &use.type, true);
+        use.line = nv_wire_get_u32(in);
+        use.column = nv_wire_get_u32(in);
+        use.parameter_count = nv_wire_get_at_most(in, *use.type.text ? NETIL_MAX_PARAMETERS : 0);
+        for (uint32_t i = 0; i < use.parameter_count; i++) {
+            get_name(in, &use.parameters[i].name, false);
+            use.parameters[i].value = nv_wire_get_u32(in);
+        }
+        nv_push(&module->coprocessors, use);
+    }
+}
+
 static void get_handler(struct nv_wire_reader *in, const struct vocabulary *vocabulary,
                         struct netil_handler *handler) {
     handler->locals = nv_wire_get_at_most(in, NETIL_MAX_LOCALS);
@@ -141,6 +181,7 @@ static void get_handler(struct nv_wire_reader *in, const struct vocabulary *voca
 static bool get_body(struct nv_wire_reader *in, struct netil_module *module,
                      struct nv_error *error) {
     get_declarations(in, module);
+    get_timers_and_coprocessors(in, module);
     struct vocabulary vocabulary = {.count = nv_wire_get_at_most(in, MAX_MNEMONICS)};
     for (uint32_t i = 0; i < vocabulary.count; i++) {
         char mnemonic[NV_NAME_SIZE];

@@ -19,6 +19,16 @@ static void print_declarations(const struct netil_module *module, nv_buffer *tex
         nv_buffer_printf(text, "    .info_size %u\n", module->info_size);
     if (*module->fault_reason.text)
         nv_buffer_printf(text, "    .fault_reason %s\n", module->fault_reason.text);
+    for (uint32_t i = 0; i < module->timer_count; i++)
+        nv_buffer_printf(text, "    .timer_period %u\n", module->timer_periods[i]);
+    nv_each (use, &module->coprocessors) {
+        nv_buffer_printf(text, "    .use_coprocessor %s%s%s", use->name.text,
+                         *use->type.text ? ": " : "", use->type.text);
+        for (uint32_t i = 0; i < use->parameter_count; i++)
+            nv_buffer_printf(text, ", %s: %u", use->parameters[i].name.text,
+                             use->parameters[i].value);
+        nv_buffer_printf(text, "\n");
+    }
     nv_buffer_printf(text, "ends\n");
 }
 
@@ -74,6 +84,10 @@ static void print_insn(const struct netil_module *module, enum ir_handler_kind k
         break;
     case NETIL_REASON:
         nv_buffer_printf(text, " %s", module->reasons.items[operand].text);
+        break;
+    case NETIL_COPROCESSOR:
+        nv_buffer_printf(text, " %s, %u", module->coprocessors.items[operand].name.text,
+                         insn->operands[1]);
         break;
     case NETIL_CASES:
         print_cases(&module->handlers[kind], insn, ir_handler_names[kind], text);

@@ -134,6 +134,31 @@ static void create(struct netil_lowering *lowering) {
     netil_charge_bytes(lowering, insn.a);
 }
 
+static void add_atomically(struct netil_lowering *lowering) {
+    struct ir_insn insn = {.op = IR_ATOMIC_ADD, .memory = IR_SHARED, .a = netil_pop(lowering)};
+    insn.b = netil_pop(lowering);
+    insn.dst = netil_next_slot(lowering);
+    insn.reason = netil_bounds_fault(lowering, IR_SHARED);
+    netil_fault(lowering, "misaligned");
+    netil_emit(lowering, insn);
+    netil_push(lowering, insn.dst);
+}
+
+static void read_connection(struct netil_lowering *lowering, uint32_t field) {
+    /* A huge port number must not wrap around to a valid address. */
+    ir_register port = netil_pop(lowering);
+    ir_register huge =
+        netil_compute(lowering, IR_SHR, lowering->scratch, port, netil_number(lowering, 16));
+    ir_register address = netil_next_slot(lowering);
+    netil_emit(lowering, (struct ir_insn){.op = IR_SELECT,
+                                          .dst = address,
+                                          .a = huge,
+                                          .b = netil_number(lowering, IR_MAX_PORTS),
+                                          .c = port});
+    push_adjusted(lowering, address, IR_MUL, sizeof(struct ir_connection), IR_ADD, field);
+    netil_push(lowering, load(lowering, IR_CONNECTIONS, sizeof(uint32_t)));
+}
+
 bool netil_lower_memory(struct netil_lowering *lowering) {
     const struct netil_opcode *opcode = lowering->insn->opcode;
     uint32_t unused_bits = 32 - 8 * (uint32_t)opcode->extra;
@@ -169,6 +194,15 @@ bool netil_lower_memory(struct netil_lowering *lowering) {
                                            netil_number(lowering, 0xffff)));
         return true;
     }
+    case NETIL_ATOMIC_ADD:
+        add_atomically(lowering);
+        return true;
+    case NETIL_CONNECTION:
+        read_connection(lowering, (uint32_t)opcode->detail);
+        return true;
+    case NETIL_PORT_COUNT:
+        netil_push(lowering, netil_number(lowering, lowering->module->ports.count));
+        return true;
     case NETIL_CREATE:
         create(lowering);
         return true;

@@ -5,7 +5,7 @@
 #include <stdio.h>
 
 void netil_emit(struct netil_lowering *lowering, struct ir_insn insn) {
-    insn.line = lowering->insn->line;
+    insn.line = lowering->line;
     nv_push(&lowering->program->code, insn);
 }
 
@@ -42,8 +42,9 @@ static void assign(struct netil_lowering *lowering, ir_register dst, struct neti
 }
 
 static void push_cell(struct netil_lowering *lowering, struct netil_cell cell) {
-    bool is_temporary = cell.base >= lowering->slots ||
-                        (cell.base >= lowering->scratch && cell.base < lowering->locals);
+    bool is_temporary =
+        cell.base >= lowering->slots ||
+        (cell.base >= lowering->scratch && cell.base < lowering->scratch + NETIL_SCRATCH_COUNT);
     if (is_temporary && cell.base != netil_next_slot(lowering)) {
         assign(lowering, netil_next_slot(lowering), cell);
         cell = (struct netil_cell){netil_next_slot(lowering), 0};
@@ -79,7 +80,7 @@ ir_register netil_pop(struct netil_lowering *lowering) {
 }
 
 static uint32_t add_reason(struct netil_lowering *lowering, const char *name, bool is_fault) {
-    struct ir_reason reason = {.line = lowering->insn->line, .is_fault = is_fault};
+    struct ir_reason reason = {.line = lowering->line, .is_fault = is_fault};
     snprintf(reason.name, sizeof reason.name, "%s", name);
     return nv_push(&lowering->program->reasons, reason) ? lowering->program->reasons.count - 1 : 0;
 }
@@ -100,7 +101,7 @@ uint32_t netil_bounds_fault(struct netil_lowering *lowering, enum ir_memory memo
     return netil_fault(lowering, name);
 }
 
-static void store_local(struct netil_lowering *lowering, ir_register local) {
+void netil_pop_into(struct netil_lowering *lowering, ir_register local) {
     struct netil_cell value = lowering->stack[--lowering->depth];
     for (uint32_t depth = 0; depth < lowering->depth; depth++)
         if (lowering->stack[depth].base == local)
@@ -156,7 +157,7 @@ bool netil_lower_stack(struct netil_lowering *lowering) {
         netil_push(lowering, lowering->locals + insn->operands[0]);
         return true;
     case NETIL_STORE_LOCAL:
-        store_local(lowering, lowering->locals + insn->operands[0]);
+        netil_pop_into(lowering, lowering->locals + insn->operands[0]);
         return true;
     default:
         return false;

@@ -15,16 +15,22 @@ struct netil_cell {
 };
 
 enum {
-    NETIL_SCRATCH_COUNT = 3
+    NETIL_SCRATCH_COUNT = 3,
+    NETIL_INLINE_STACK = 16, /* cells that a coprocessor's own NetIL may use */
 };
 
 struct netil_lowering {
     const struct netil_module *module;
     struct ir_program *program;
+    struct nv_error *error;
+    bool failed;
     const struct netil_insn *insn; /* being lowered */
+    uint32_t line;                 /* that its code is credited to */
     enum ir_handler_kind handler;
+    bool is_inlined; /* the code is a coprocessor's operation */
     bool has_loops;
-    ir_register scratch, locals, slots; /* the first variable of each group */
+    ir_register scratch, locals, slots;               /* the first variable of each group */
+    ir_register coprocessors[NETIL_MAX_COPROCESSORS]; /* each one's R0 */
     struct netil_cell stack[NETIL_MAX_STACK + 1];
     uint32_t depth;
     uint32_t discard_counter, drop_counters[NETIL_MAX_REASONS];
@@ -45,6 +51,9 @@ ir_register netil_next_slot(const struct netil_lowering *lowering);
 void netil_push(struct netil_lowering *lowering, ir_register value);
 ir_register netil_pop(struct netil_lowering *lowering);
 
+/* Pops a cell into a variable that outlasts it. */
+void netil_pop_into(struct netil_lowering *lowering, ir_register local);
+
 /* Moves a cell's value into its own variable. */
 void netil_settle(struct netil_lowering *lowering, uint32_t depth);
 void netil_settle_all(struct netil_lowering *lowering);
@@ -62,6 +71,10 @@ void netil_charge_packet(struct netil_lowering *lowering);
 bool netil_lower_stack(struct netil_lowering *lowering);
 bool netil_lower_arithmetic(struct netil_lowering *lowering);
 bool netil_lower_memory(struct netil_lowering *lowering);
+bool netil_lower_coprocessor(struct netil_lowering *lowering, const struct netil_handler *handler);
+
+/* Lowers verified code, which starts with the calling port or an empty stack. */
+bool netil_lower_code(struct netil_lowering *lowering, const struct netil_checked *checked);
 
 /* Pops an offset and a length; returns the ones' complement sum of those packet bytes. */
 ir_register netil_sum_range(struct netil_lowering *lowering);

@@ -25,6 +25,7 @@ void netil_module_free(struct netil_module *module) {
     for (int kind = 0; kind < IR_HANDLER_COUNT; kind++)
         netil_handler_free(&module->handlers[kind]);
     free(module->source_name.items);
+    free(module->coprocessors.items);
     free(module->ports.items);
     free(module->reasons.items);
     free(module->rodata.items);
@@ -32,8 +33,8 @@ void netil_module_free(struct netil_module *module) {
 }
 
 bool netil_out_of_memory(const struct netil_module *module) {
-    bool failed = module->source_name.failed || module->ports.failed || module->reasons.failed ||
-                  module->rodata.failed;
+    bool failed = module->source_name.failed || module->coprocessors.failed ||
+                  module->ports.failed || module->reasons.failed || module->rodata.failed;
     for (int kind = 0; kind < IR_HANDLER_COUNT; kind++)
         failed |= module->handlers[kind].code.failed || module->handlers[kind].cases.failed;
     return failed;

@@ -3,6 +3,7 @@
 
 #include "ir/ir.h"
 #include "lang/netil/opcodes.h"
+#include "netvm_coprocessor.h"
 
 enum {
     NETIL_MAX_INSTRUCTIONS = 65536, /* in a handler, after calls are expanded */
@@ -12,6 +13,8 @@ enum {
     NETIL_MAX_LOCALS = 1024,
     NETIL_MAX_REASONS = 256,
     NETIL_MAX_CALL_DEPTH = 16,
+    NETIL_MAX_COPROCESSORS = 10,
+    NETIL_MAX_PARAMETERS = 8,
 };
 
 /* As a `max_stack`, and as the target of a switch that has no default. */
@@ -43,11 +46,27 @@ struct netil_name {
     char text[NV_NAME_SIZE];
 };
 
+struct netil_parameter {
+    struct netil_name name;
+    uint32_t value;
+};
+
+/* A `.use_coprocessor` line. */
+struct netil_coprocessor {
+    struct netil_name name, type; /* the type may be empty */
+    uint32_t parameter_count;
+    struct netil_parameter parameters[NETIL_MAX_PARAMETERS];
+    uint32_t line, column;
+    const struct netvm_shape *shape; /* set it before lowering */
+};
+
 struct netil_module {
     nv_buffer source_name;
     struct netil_name name;
     struct netil_name fault_reason; /* if set, faults count as this ordinary drop */
     uint32_t data_size, info_size;
+    uint32_t timer_count, timer_periods[IR_MAX_TIMERS];
+    NV_VECTOR(struct netil_coprocessor) coprocessors;
     NV_VECTOR(struct ir_port) ports;
     NV_VECTOR(struct netil_name) reasons;
     nv_buffer rodata;

@@ -154,6 +154,22 @@ const struct netil_opcode netil_opcodes[] = {
     {"nop", NETIL_NO_OPERAND, 0, 0, NETIL_NOTHING, 0, 0},
     {"break", NETIL_NO_OPERAND, 0, 0, NETIL_NOTHING, 0, 0},
     {"exit", NETIL_NUMBER, 0, 0, NETIL_EXIT, 0, 0},
+    {"pkt.receive", NETIL_PORT, 0, 0, NETIL_RECEIVE, IR_RECEIVE, 0},
+    {"pkt.wait", NETIL_PORT, 0, 0, NETIL_RECEIVE, IR_WAIT, 0},
+    {"timer.set", NETIL_NUMBER, 1, 0, NETIL_SET_TIMER, 0, 0},
+    {"sadd.32", NETIL_NO_OPERAND, 2, 1, NETIL_ATOMIC_ADD, 0, 0},
+    {"conn.count", NETIL_NO_OPERAND, 0, 1, NETIL_PORT_COUNT, 0, 0},
+    {"conn.id", NETIL_NO_OPERAND, 1, 1, NETIL_CONNECTION, offsetof(struct ir_connection, link), 0},
+    {"conn.type", NETIL_NO_OPERAND, 1, 1, NETIL_CONNECTION, offsetof(struct ir_connection, pulls),
+     0},
+    {"conn.dir", NETIL_NO_OPERAND, 1, 1, NETIL_CONNECTION,
+     offsetof(struct ir_connection, is_output), 0},
+
+    {"copro.in", NETIL_COPROCESSOR, 0, 1, NETIL_COPRO_IN, 0, 0},
+    {"copro.out", NETIL_COPROCESSOR, 1, 0, NETIL_COPRO_OUT, 0, 0},
+    {"copro.invoke", NETIL_COPROCESSOR, 0, 0, NETIL_COPRO_INVOKE, 0, 0},
+    {"copro.init", NETIL_COPROCESSOR, 0, 1, NETIL_COPRO_INIT, 0, 0},
+    {"copro.exbuf", NETIL_COPROCESSOR, 0, 0, NETIL_NOTHING, 0, 0},
     {0},
 };
 
@@ -169,9 +185,5 @@ const char *netil_refusal(const char *mnemonic) {
         return "it would stall every NetPE on its lcore";
     if (strcasecmp(mnemonic, "loade") == 0 || strcasecmp(mnemonic, "storee") == 0)
         return "there is no exception table; a fault drops the packet and is counted";
-    if (strncasecmp(mnemonic, "copro.", sizeof "copro." - 1) == 0)
-        return "this version has no coprocessors";
-    if (strcasecmp(mnemonic, "pkt.receive") == 0)
-        return "this version has no pull ports";
     return NULL;
 }

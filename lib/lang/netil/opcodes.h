@@ -14,6 +14,7 @@ enum netil_operand {
     NETIL_PORT,
     NETIL_REASON,
     NETIL_CASES,
+    NETIL_COPROCESSOR, /* its name, then a number */
 };
 
 /* Instructions that are verified and lowered alike; `detail` tells them apart. */
@@ -38,6 +39,14 @@ enum netil_family {
     NETIL_CHECKSUM,
     NETIL_CREATE,
     NETIL_DELETE,
+    NETIL_ATOMIC_ADD,
+    NETIL_CONNECTION, /* detail: the offset in an ir_connection */
+    NETIL_PORT_COUNT,
+
+    NETIL_COPRO_IN,
+    NETIL_COPRO_OUT,
+    NETIL_COPRO_INVOKE,
+    NETIL_COPRO_INIT,
 
     /* From here to NETIL_CHECKSUM_EDIT: cells in, one cell out. */
     NETIL_DIRECT, /* detail: an IR operation */
@@ -61,7 +70,9 @@ enum netil_family {
     NETIL_CALL,
     NETIL_RETURN,
     NETIL_DROP,
-    NETIL_SEND, /* detail: the IR operation */
+    NETIL_SEND,    /* detail: the IR operation */
+    NETIL_RECEIVE, /* the same */
+    NETIL_SET_TIMER,
     NETIL_EXIT,
     NETIL_SET_SHARE,
     NETIL_NOTHING,

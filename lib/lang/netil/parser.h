@@ -11,6 +11,7 @@ enum netil_symbol_kind {
     NETIL_SYMBOL_CONSTANT,
     NETIL_SYMBOL_LABEL,
     NETIL_SYMBOL_DATA,
+    NETIL_SYMBOL_COPROCESSOR,
     NETIL_SYMBOL_INPUT, /* an input and an output may share a name, as two halves of one side */
     NETIL_SYMBOL_OUTPUT,
 };

@@ -33,6 +33,7 @@ static bool needs_packet(const struct netil_opcode *opcode) {
     case NETIL_CHECKSUM_JUMP:
     case NETIL_BRANCH_FIELD:
     case NETIL_SEND:
+    case NETIL_RECEIVE:
     case NETIL_DROP:
         return true;
     default:
@@ -45,10 +46,44 @@ static bool check_port(const struct netil_module *module, const struct netil_ins
     if (insn->operands[0] >= module->ports.count)
         return nv_fail(error, "there is no port %u", insn->operands[0]);
     const struct ir_port *port = &module->ports.items[insn->operands[0]];
-    if (port->kind != IR_PUSH_OUTPUT)
-        return nv_fail(error, "'%s' needs a push_output, but '%s' is a %s", insn->opcode->mnemonic,
-                       port->name, netil_port_keywords[port->kind]);
-    return true;
+    enum ir_port_kind wanted =
+        insn->opcode->family == NETIL_RECEIVE ? IR_PULL_INPUT : IR_PUSH_OUTPUT;
+    return port->kind == wanted ||
+           nv_fail(error, "'%s' needs a %s, but '%s' is a %s", insn->opcode->mnemonic,
+                   netil_port_keywords[wanted], port->name, netil_port_keywords[port->kind]);
+}
+
+static bool check_coprocessor(const struct netil_module *module, enum ir_handler_kind kind,
+                              const struct netil_insn *insn, struct nv_error *error) {
+    if (insn->operands[0] >= module->coprocessors.count ||
+        !module->coprocessors.items[insn->operands[0]].shape)
+        return nv_fail(error, "there is no coprocessor %u", insn->operands[0]);
+    const struct netil_coprocessor *use = &module->coprocessors.items[insn->operands[0]];
+    uint32_t number = insn->operands[1];
+    switch (insn->opcode->family) {
+    case NETIL_COPRO_IN:
+    case NETIL_COPRO_OUT:
+        return number < use->shape->register_count ||
+               nv_fail(error, "coprocessor '%s' has no register %u; it has %u, numbered from 0",
+                       use->name.text, number, use->shape->register_count);
+    case NETIL_COPRO_INVOKE:
+        if (number >= use->shape->operation_count)
+            return nv_fail(error,
+                           "coprocessor '%s' has no operation %u; it has %u, numbered from 0",
+                           use->name.text, number, use->shape->operation_count);
+        return kind != IR_ON_INIT ||
+               !(use->shape->operations[number].effects &
+                 (NETVM_READS_PACKET | NETVM_WRITES_PACKET)) ||
+               nv_fail(error, "operation %u of '%s' needs a packet, and segment .init has none",
+                       number, use->name.text);
+    case NETIL_COPRO_INIT:
+        if (kind != IR_ON_INIT)
+            return nv_fail(error, "'copro.init' belongs in segment .init");
+        return number <= module->rodata.count ||
+               nv_fail(error, "offset %u is outside segment .data", number);
+    default:
+        return true;
+    }
 }
 
 static bool check_number(const struct netil_insn *insn, struct nv_error *error) {
@@ -101,6 +136,14 @@ static bool check_insn(const struct netil_module *module, enum ir_handler_kind k
         return nv_fail(error, "'%s' needs a packet, and segment .init has none", opcode->mnemonic);
     if (kind != IR_ON_INIT && opcode->family == NETIL_SET_SHARE)
         return nv_fail(error, "'set.share' belongs in segment .init");
+    if (kind == IR_ON_PUSH && opcode->family == NETIL_RECEIVE && opcode->detail == IR_WAIT)
+        return nv_fail(error,
+                       "'pkt.wait' in segment .push would hold up the link; use 'pkt.receive'");
+    if (opcode->family == NETIL_SET_TIMER && insn->operands[0] >= module->timer_count)
+        return nv_fail(error, "there is no timer %u; declare each with .timer_period",
+                       insn->operands[0]);
+    if (opcode->operand == NETIL_COPROCESSOR)
+        return check_coprocessor(module, kind, insn, error);
     if (!check_operands(module, handler, insn, error))
         return false;
     for (uint32_t i = 0; i < netil_label_count(insn); i++)
@@ -175,6 +218,12 @@ static bool check_stack(const struct netil_module *module, uint32_t entry_depth,
     return sound;
 }
 
+/* Older programs fill any unused segment with `.maxstacksize 0 pop ret`. */
+static bool is_popping_stub(const struct netil_handler *handler) {
+    return handler->max_stack == 0 && handler->code.count == 2 &&
+           handler->code.items[0].opcode->family == NETIL_POP;
+}
+
 bool netil_verify(const struct netil_module *module, enum ir_handler_kind kind,
                   struct netil_checked *checked, struct nv_error *error) {
     const struct netil_handler *handler = &module->handlers[kind];
@@ -188,7 +237,8 @@ bool netil_verify(const struct netil_module *module, enum ir_handler_kind kind,
                                     NETIL_MAX_CASES);
     }
     return netil_expand_calls(module, handler, &checked->handler, error) &&
-           check_stack(module, kind != IR_ON_INIT, checked, error);
+           check_stack(module, kind != IR_ON_INIT || is_popping_stub(&checked->handler), checked,
+                       error);
 }
 
 void netil_checked_free(struct netil_checked *checked) {

@@ -37,6 +37,9 @@ static inline bool nv_headers_icmp(const struct nv_headers *headers) {
     return headers->protocol == (headers->version == 4 ? IPPROTO_ICMP : IPPROTO_ICMPV6);
 }
 
+/* Whether an ICMP message of this type quotes the packet that caused it. */
+bool nv_icmp_is_error(const struct nv_headers *headers, uint8_t type);
+
 static inline uint32_t nv_load_be16(const uint8_t *bytes) {
     return (uint32_t)bytes[0] << 8 | bytes[1];
 }

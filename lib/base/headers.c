@@ -1,6 +1,8 @@
-#include "common/headers.h"
+#include "base/headers.h"
 
 #include <net/ethernet.h>
+#include <netinet/icmp6.h>
+#include <netinet/ip_icmp.h>
 #include <string.h>
 
 enum {
@@ -122,4 +124,11 @@ bool nv_headers_parse_quoted(const struct nv_packet *packet, const struct nv_hea
         (struct nv_headers){.network = outer->transport + NV_ICMP_HEADER_SIZE, .end = outer->end};
     return outer->version == 4 ? parse_ipv4(packet, quoted, true)
                                : parse_ipv6(packet, quoted, true);
+}
+
+bool nv_icmp_is_error(const struct nv_headers *headers, uint8_t type) {
+    if (headers->version == 6)
+        return !(type & ICMP6_INFOMSG_MASK);
+    return type == ICMP_DEST_UNREACH || type == ICMP_SOURCE_QUENCH || type == ICMP_REDIRECT ||
+           type == ICMP_TIME_EXCEEDED || type == ICMP_PARAMETERPROB;
 }

@@ -1,0 +1,142 @@
+/* Coprocessor calls, and the guesses that ir/batch.c arranges for them. */
+#include "base/log.h"
+#include "interp/interp.h"
+
+#include <assert.h>
+#include <string.h>
+
+static_assert(NV_BURST <= NETVM_MAX_BULK, "a burst is looked up in one call");
+
+uint32_t netvm_packet_length(const struct netvm_packet *packet) {
+    return ((const struct nv_packet *)packet)->length;
+}
+
+uint8_t *netvm_packet_bytes(struct netvm_packet *packet, uint32_t offset, uint32_t *size) {
+    uint32_t length = netvm_packet_length(packet);
+    struct nv_packet_range rest = {(struct nv_packet *)packet, offset,
+                                   offset < length ? length - offset : 0};
+    uint8_t *bytes = NULL;
+    *size = nv_packet_next_piece(&rest, &bytes);
+    return bytes;
+}
+
+void nv_forget_guesses(struct nv_machine *machine) {
+    for (uint32_t i = 0; i < machine->program->sites.count; i++) {
+        struct nv_site *site = &machine->sites[i];
+        if (site->guess_count)
+            memset(site->guess_of, 0, sizeof site->guess_of);
+        site->guess_count = 0;
+    }
+}
+
+void nv_prepare_guesses(struct nv_machine *machine, uint32_t stage) {
+    for (uint32_t i = 0; i < machine->program->sites.count; i++) {
+        const struct ir_site *plan = &machine->program->sites.items[i];
+        struct nv_site *site = &machine->sites[i];
+        if (plan->stage != stage || !site->guess_count)
+            continue;
+        for (uint64_t n = 0; plan->batching == IR_ADVISE && n < site->guess_count; n++) {
+            site->guesses[n].hint = 0;
+            site->guesses[n].time = site->call.time;
+        }
+        site->guessed_version = *site->version;
+        site->prepared += site->guess_count;
+        (plan->batching == IR_BULK ? site->operation->bulk : site->operation->advise)(
+            site->user, site->guesses, (uint32_t)site->guess_count);
+    }
+}
+
+static struct netvm_call *guess_for_packet(const struct nv_machine *machine,
+                                           const struct nv_site *site) {
+    uint8_t position = site->guess_of[machine->index];
+    return position ? &site->guesses[position - 1] : NULL;
+}
+
+bool nv_interp_invoke(struct nv_machine *machine, uint32_t pc) {
+    const struct ir_insn *insn = &machine->program->code.items[pc];
+    const struct ir_site *plan = &machine->program->sites.items[insn->immediate];
+    struct nv_site *site = &machine->sites[insn->immediate];
+    bool has_packet = machine->packet != machine->no_packet;
+    if (!has_packet && (plan->effects & (NETVM_READS_PACKET | NETVM_WRITES_PACKET)))
+        return nv_interp_drop(machine, insn->reason);
+    site->call.packet = has_packet ? (struct netvm_packet *)machine->packet : NULL;
+    if (plan->effects & NETVM_READS_TIME)
+        site->call.time = machine->host->now(machine);
+    const struct netvm_call *advice =
+        plan->batching == IR_ADVISE ? guess_for_packet(machine, site) : NULL;
+    site->call.hint = advice ? advice->hint : 0;
+    site->unprepared += plan->batching && !advice;
+    return site->operation->invoke(site->user, &site->call) ||
+           nv_interp_drop(machine, insn->reason);
+}
+
+static void copy_registers(uint32_t *to, const uint32_t *from, uint32_t mask) {
+    ir_each_register (number, mask)
+        to[number] = from[number];
+}
+
+static bool guess_holds(const struct ir_site *plan, const struct nv_site *site,
+                        const struct netvm_call *guess, const uint32_t *registers) {
+    const uint32_t *asked = site->asked[guess - site->guesses];
+    ir_each_register (number, plan->reads)
+        if (registers[number] != (plan->writes >> number & 1 ? asked : guess->registers)[number])
+            return false;
+    return *site->version == site->guessed_version;
+}
+
+static bool use_site(struct nv_machine *machine, uint32_t pc) {
+    const struct ir_insn *insn = &machine->program->code.items[pc];
+    const struct ir_site *plan = &machine->program->sites.items[insn->immediate];
+    struct nv_site *site = &machine->sites[insn->immediate];
+    uint32_t *registers = machine->registers + insn->target;
+    if (insn->op == IR_ASK) {
+        struct netvm_call *expected = &site->guesses[site->guess_count];
+        copy_registers(expected->registers, registers, plan->reads);
+        copy_registers(site->asked[site->guess_count], registers, plan->reads & plan->writes);
+        expected->packet = (struct netvm_packet *)machine->packet;
+        site->guess_of[machine->index] = (uint8_t)++site->guess_count;
+        return false;
+    }
+    const struct netvm_call *result =
+        plan->batching == IR_BULK ? guess_for_packet(machine, site) : NULL;
+    if (insn->op == IR_INVOKE && !(result && guess_holds(plan, site, result, registers))) {
+        copy_registers(site->call.registers, registers, plan->reads);
+        if (!nv_interp_invoke(machine, pc))
+            return false;
+        result = NULL;
+    }
+    /* With nothing better, a stage assumes that the call will give what it last gave. */
+    copy_registers(registers, (result ? result : &site->call)->registers, plan->writes);
+    return true;
+}
+
+static bool initialise(struct nv_machine *machine, const struct ir_insn *insn) {
+    const struct ir_program *program = machine->program;
+    const struct nv_attachment *attachment = &machine->attachments[insn->immediate];
+    uint32_t offset = machine->registers[insn->a];
+    bool is_fatal = machine->registers[insn->b];
+    struct netvm_message cause = {""};
+    /* A coprocessor that needs no block accepts any, as older programs expect. */
+    bool loaded = !attachment->descriptor->load ||
+                  attachment->descriptor->load(attachment->user,
+                                               (const uint8_t *)program->rodata.items + offset,
+                                               program->rodata.count - offset, &cause);
+    machine->registers[insn->dst] = loaded ? 0 : UINT32_MAX;
+    if (loaded)
+        return true;
+    struct nv_error report;
+    nv_error_set(&report, "%s:%u: %s refused its init block: %s", program->source_name.items,
+                 insn->line, attachment->descriptor->name, cause.text);
+    if (is_fatal)
+        *machine->init_error = report;
+    else
+        nv_warn("%s", report.message);
+    return !is_fatal;
+}
+
+bool nv_interp_coprocessor_step(struct nv_machine *machine, uint32_t pc) {
+    const struct ir_insn *insn = &machine->program->code.items[pc];
+    if (insn->op == IR_INIT_COPROCESSOR)
+        return initialise(machine, insn);
+    return insn->op != IR_STOP && use_site(machine, pc);
+}

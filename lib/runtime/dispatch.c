@@ -1,0 +1,123 @@
+/* Running a NetPE's handlers, and passing on what they send. */
+#include "runtime/runtime.h"
+
+/*
+ * A delivery to a NetPE that is still passing on an earlier one is a re-entry. The first limit
+ * ends a packet that keeps circling; the second, packets that multiply as they circle.
+ */
+enum {
+    MAX_NESTED_REENTRIES = 1024,
+    MAX_REENTRIES = 1 << 17,
+};
+
+static void hand_on(struct nv_pe *pe, uint32_t lane, void *packets, uint32_t count) {
+    if (lane == IR_DROP_LANE) {
+        rte_pktmbuf_free_bulk(packets, count);
+    } else {
+        pe->packets_out += count;
+        pe->edges[lane]->deliver(pe->edges[lane], packets, count);
+    }
+}
+
+static void empty_lanes(struct nv_pe *pe) {
+    uint32_t lane_count = pe->machine.program->shape.lane_count;
+    for (uint32_t number = 0; number < lane_count; number++) {
+        struct nv_lane *lane = &pe->machine.lanes[number];
+        uint32_t count = (uint32_t)lane->count;
+        if (count) {
+            lane->count = 0;
+            hand_on(pe, number, lane->packets, count);
+        }
+    }
+}
+
+/* The packets may come back and fill the lanes anew, so they all move out first. */
+static __rte_noinline void empty_lanes_reentrantly(struct nv_pe *pe) {
+    struct nv_packet *packets[NV_LANE_CAPACITY];
+    uint8_t lane_of[NV_LANE_CAPACITY];
+    uint32_t total = 0;
+    struct nv_lane *lanes = pe->machine.lanes;
+    rte_pktmbuf_free_bulk((struct rte_mbuf **)lanes[IR_DROP_LANE].packets,
+                          (unsigned)lanes[IR_DROP_LANE].count);
+    lanes[IR_DROP_LANE].count = 0;
+    for (uint32_t output = 0; output + 1 < pe->machine.program->shape.lane_count; output++) {
+        struct nv_lane *lane = &lanes[output + 1];
+        memcpy(packets + total, lane->packets, lane->count * sizeof(void *));
+        memset(lane_of + total, (int)output, lane->count);
+        total += (uint32_t)lane->count;
+        lane->count = 0;
+    }
+    bool is_reentry = pe->depth++ > 0;
+    pe->worker->nested_reentries += is_reentry;
+    for (uint32_t first = 0, end = 0; first < total; first = end) {
+        while (end < total && lane_of[end] == lane_of[first])
+            end++;
+        hand_on(pe, lane_of[first] + 1U, packets + first, end - first);
+    }
+    pe->worker->nested_reentries -= is_reentry;
+    pe->depth--;
+}
+
+static NV_ALWAYS_INLINE void leave_handler(struct nv_pe *pe) {
+    pe->in_handler = false;
+    if (pe->reentrant)
+        empty_lanes_reentrantly(pe);
+    else
+        empty_lanes(pe);
+    if (nv_unlikely(pe->machine.exited)) {
+        *pe->worker->pipeline->options.stopping = true;
+        nv_wake_control(pe->worker->pipeline);
+    }
+}
+
+/* A handler that is pulling is still running, and a machine runs one at a time. */
+static bool is_looping(struct nv_pe *pe) {
+    return pe->in_handler || (pe->depth && (pe->worker->nested_reentries >= MAX_NESTED_REENTRIES ||
+                                            ++*pe->worker->reentries > MAX_REENTRIES));
+}
+
+void nv_deliver_to_pe(struct nv_edge *edge, struct rte_mbuf **packets, uint32_t count) {
+    struct nv_pe *pe = edge->pe;
+    pe->packets_in += count;
+    while (count) {
+        if (nv_unlikely(pe->machine.exited || is_looping(pe))) {
+            nv_drop_packets(packets, count, pe->machine.exited ? &pe->after_exit : &pe->looping);
+            return;
+        }
+        uint32_t part = NV_MIN(count, pe->machine.burst_limit);
+        pe->in_handler = true;
+        pe->burst(&pe->machine, (struct nv_packet **)packets, part, edge->number);
+        leave_handler(pe);
+        packets += part;
+        count -= part;
+    }
+}
+
+/* For the handlers that start with no packet. */
+static bool enter_handler(struct nv_pe *pe) {
+    if (pe->machine.exited || is_looping(pe))
+        return false;
+    pe->in_handler = true;
+    nv_reset_origin(pe);
+    return true;
+}
+
+struct rte_mbuf *nv_pull(struct nv_tap tap) {
+    struct nv_pe *pe = tap.pe;
+    struct rte_mbuf *packet = NULL;
+    if (pe->node->queue_capacity) {
+        packet = nv_queue_take(pe);
+    } else if (enter_handler(pe)) {
+        packet = nv_mbuf_of(nv_machine_pull(&pe->machine, tap.port));
+        leave_handler(pe);
+    }
+    pe->packets_out += packet != NULL;
+    return packet;
+}
+
+void nv_tick(struct nv_pe *pe, uint32_t timer) {
+    if (enter_handler(pe)) {
+        nv_machine_tick(&pe->machine, timer);
+        leave_handler(pe);
+    }
+}
