@@ -5,6 +5,19 @@ foreach name : ['test_cbpf', 'test_damaged_programs']
   executable(name, 'unit' / name + '.c', link_with: harness, dependencies: [core, cmocka])
 endforeach
 executable('test_offload', 'unit/test_offload.c', dependencies: [runtime, cmocka])
+executable(
+  'test_batching',
+  'unit/test_batching.c',
+  include_directories: coprocessor_include,
+  link_with: harness,
+  dependencies: [runtime, cmocka],
+)
+
+public = declare_dependency(link_with: libnetvm, include_directories: '../include')
+executable('test_library', 'unit/test_library.c', dependencies: [public, cmocka])
+foreach name : ['sessions', 'shout']
+  executable(name, '../examples' / name + '.c', dependencies: public)
+endforeach
 
 subdir('coprocessors')
 foreach name : coprocessor_tests
@@ -24,11 +37,11 @@ native = declare_dependency(
   compile_args: dpdk_flags + ['-march=native', '-DALLOW_EXPERIMENTAL_API'],
   dependencies: dpdk.partial_dependency(link_args: true, links: true),
 )
-foreach name : ['filters', 'ring_peer']
+foreach name : ['coprocessor_peer', 'filters', 'ring_peer']
   executable(
     'bench_' + name,
     'bench' / name + '.c',
-    dependencies: [core, native],
+    dependencies: [core, native] + coprocessor_deps,
     link_with: runtime_library,
     override_options: ['optimization=3'],
   )

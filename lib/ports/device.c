@@ -9,7 +9,8 @@
 #include <stdlib.h>
 
 enum {
-    FRAME_OVERHEAD = RTE_ETHER_HDR_LEN + RTE_ETHER_CRC_LEN + 2 * RTE_VLAN_HLEN
+    FRAME_OVERHEAD = RTE_ETHER_HDR_LEN + RTE_ETHER_CRC_LEN + 2 * RTE_VLAN_HLEN,
+    USUAL_RSS_KEY_SIZE = 40,
 };
 
 struct device {
@@ -68,7 +69,7 @@ static struct rte_eth_rss_conf choose_rss(struct device *device) {
     for (size_t i = 0; i < sizeof device->rss_key; i++)
         device->rss_key[i] = i % 2 ? 0x5a : 0x6d;
     rss.rss_key = device->rss_key;
-    rss.rss_key_len = device->info.hash_key_size;
+    rss.rss_key_len = device->info.hash_key_size ? device->info.hash_key_size : USUAL_RSS_KEY_SIZE;
     return rss;
 }
 
@@ -181,7 +182,7 @@ static bool plan(struct device *device, const struct nv_port_request *request,
     device->port.rx_queues = (uint16_t)NV_MAX(spec->rx_queues, 1);
     device->port.tx_queues = (uint16_t)NV_MAX(NV_MIN(request->tx_queues, info->max_tx_queues), 1);
     const uint64_t both_versions = RTE_ETH_RSS_IPV4 | RTE_ETH_RSS_IPV6;
-    if (!spec->rx_queues && info->hash_key_size && info->reta_size &&
+    if (!spec->rx_queues && info->reta_size &&
         (info->flow_type_rss_offloads & both_versions) == both_versions)
         device->port.steerable_queues = info->max_rx_queues;
     device->socket = rte_eth_dev_socket_id(device->id);

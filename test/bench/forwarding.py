@@ -1,6 +1,5 @@
 """Whole pipelines on one net_pcap port that replays 64-byte packets from memory without end."""
 
-import json
 import re
 import shutil
 import subprocess
@@ -8,7 +7,7 @@ import time
 from typing import Callable
 
 from measuring import (CONFIGS, CPUS, ROOT, SECONDS, Json, Row, WrongResult, compare, eal_options,
-                       mpps_sent, output_of, run_netvm)
+                       mpps_of_peer, mpps_sent, run_netvm)
 from pcaps import numbered, payloads, write_pcap
 
 PACKETS = numbered(1024)
@@ -87,9 +86,8 @@ def macswap() -> Row:
 
 def ring() -> Row:
     def peer(device: str, seconds: float) -> float:
-        result = json.loads(output_of(ROOT / "build/test/bench_ring_peer", *eal_options(2),
-                                      "--vdev", device, "--", seconds))
-        return float(result["sent"] / result["seconds"] / 1e6)
+        return mpps_of_peer(ROOT / "build/test/bench_ring_peer", *eal_options(2), "--vdev", device,
+                            "--", seconds)
 
     measure_ours = ours(["forward.netil"] * 2, PACKETS)
     check_output("the C peer", lambda: peer(ONCE, CHECK_SECONDS), PACKETS)

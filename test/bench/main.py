@@ -8,6 +8,7 @@ import sys
 import tempfile
 from typing import Callable, Optional
 
+import coprocessing
 import filtering
 import footprint
 import forwarding
@@ -20,6 +21,10 @@ BENCHMARKS: dict[str, Callable[[], Row]] = {
     "filter-libpcap": filtering.against_libpcap,
     "filter-rte-bpf": filtering.against_rte_bpf,
     "interpreter": filtering.interpreter,
+    "lookup": coprocessing.lookup,
+    "lookup-bulk": coprocessing.lookup_bulk,
+    "search": coprocessing.search,
+    "flow-memory": coprocessing.flow_memory,
     "first-packet": footprint.first_packet,
     "memory": footprint.memory,
     "memory-growth": footprint.memory_growth,

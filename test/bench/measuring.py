@@ -76,3 +76,8 @@ def run_netvm(config: Json, seconds: float, eal: list[str]) -> Json:
 
 def mpps_sent(stats: Json) -> float:
     return float(stats["totals"]["sent"] / stats["seconds"] / 1e6)
+
+
+def mpps_of_peer(*command: object) -> float:
+    result = json.loads(output_of(*command))
+    return float(result["sent"] / result["seconds"] / 1e6)

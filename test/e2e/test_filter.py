@@ -16,7 +16,7 @@ import traffic
 from pcaps import (Record, numbered, parse_pcap, payloads, pcap_bytes, pcapng_bytes, read_pcap,
                    write_pcap)
 from support import (NETVM, SHARED, Background, needs_shared, netvm, on_both_engines, read_stats,
-                     refusal, run_config, wait_for, write)
+                     refusal, run_config, wait_for, write, write_config)
 
 EXPRESSIONS = [
     "", "ip", "not ip", "tcp port 80", "udp and greater 200", "less 70", "arp or ip6",
@@ -208,3 +208,37 @@ def test_a_disk_that_fills_up_keeps_whole_records_and_counts_the_rest():
     stats = read_stats()
     assert payloads("out.pcap") == packets[:stats["ports"]["out"]["tx_packets"]]
     assert stats["ports"]["out"]["tx_packets"] > 0 and stats["drops"]["out/tx_failed"] > 0
+
+
+def test_a_pipe_cut_in_its_first_packet_leaves_the_output_alone():
+    write("out.pcap", "precious")
+    Path("in.pcap").write_bytes(pcap_bytes(numbered(1))[:-9])
+    with subprocess.Popen(["cat", "in.pcap"], stdout=subprocess.PIPE) as cat:
+        cat.wait()
+        assert "cut off" in refusal("filter", "-r", "-", "-w", "out.pcap", stdin=cat.stdout)
+    assert Path("out.pcap").read_text() == "precious"
+
+
+def test_a_signal_during_start_up_changes_no_file():
+    write("out.pcap", "precious")
+    os.mkfifo("fifo")
+    with Background("filter", "-r", "fifo", "-w", "out.pcap") as run, open("fifo", "w"):
+        run.finish(signal.SIGTERM)
+    assert Path("out.pcap").read_text() == "precious"
+
+
+def test_two_outputs_cannot_share_a_pipe():
+    write_pcap("in.pcap", [])
+    assert "writes there too" in refusal("filter", "-r", "in.pcap", "-w", "/dev/stdout", "--stats=-")
+
+
+def test_the_fcs_length_in_the_link_type_is_kept():
+    netvm("filter", "-r", write_pcap("in.pcap", [], link_type=0x24000001), "-w", "out.pcap")
+    assert read_pcap("out.pcap").link_type == 0x24000001
+
+
+@pytest.mark.parametrize("expression", ["inbound", "not outbound", "ifindex 1"])
+def test_what_only_the_kernel_knows_is_refused(expression):
+    config = {"ports": {"a": {"generate": {}}}, "pes": {"f": {"filter": expression}},
+              "links": ["a <-> f"]}
+    assert "are not in the packet" in refusal("check", write_config(config))

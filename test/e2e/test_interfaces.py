@@ -17,6 +17,7 @@ import time
 import pytest
 
 from netns import TIMEOUT, Namespace, Tap, ethernet, offload_header, tcp_frame, wait_until
+from support import NETVM
 
 LEFT_ADDRESS = {socket.AF_INET: "192.0.2.1", socket.AF_INET6: "2001:db8::1"}
 RIGHT_ADDRESS = {socket.AF_INET: "192.0.2.2", socket.AF_INET6: "2001:db8::2"}
@@ -113,7 +114,7 @@ class Network:
         folder.mkdir()
         for name, text in (files or {}).items():
             (folder / name).write_text(text)
-        binary = os.path.abspath(os.environ["NETVM"])
+        binary = os.path.abspath(NETVM)
         netvm = Netvm(self.middle, [*prefix, binary, *arguments], folder)
         self.cleanup.callback(netvm.kill)
         return netvm

@@ -260,6 +260,17 @@ def test_errors_name_place_and_cause(source, message):
     assert printed.startswith("bad.netil:") and message in printed
 
 
+@on_both_engines
+def test_many_live_cells_across_many_checks(engine):
+    body = "pbl " * 300 + "push 3 " + "dup upload.8 add push 31 and " * 1000 + "add " * 300
+    sent, _ = run_program(push_handler(body + "push 0 pstore.32 pkt.send out"), [b"\x01" * 40], engine)
+    assert int.from_bytes(sent[0][:4], "big") == 300 * 40 + (3 + 1000) % 32
+
+
+def test_a_stub_may_pop_in_init():
+    netvm("check", write("a.netil", "segment .init .maxstacksize 0 pop ret ends"))
+
+
 def test_cells_left_where_paths_end_together_are_tolerated():
     netvm("check", write("a.netil", push_handler("pbl j.eq done pbl done: ret")))
 

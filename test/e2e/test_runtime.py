@@ -242,3 +242,13 @@ def test_compiled_code_is_cached_and_a_damaged_entry_is_replaced(monkeypatch):
     os.chmod("netvm", 0o777)
     run_config(chain([0]))
     assert not entry.exists()
+
+
+def test_a_burst_that_splits_on_every_lap_is_not_taken_for_endless():
+    laps = """segment .push push 0 upload.8 inc1 dup push 0 pstore.8 push 60 jcmp.eq done
+        rnd push 1 and j.eq x pkt.send y x: pkt.send x done: pkt.send done ends"""
+    stats = run_config({"ports": {**FILES, "in": {"generate": {"count": 64}}},
+                        "pes": {"laps": program("laps", laps), "b": FORWARD, "c": FORWARD},
+                        "links": ["in -> laps.done -> out", "laps.x -> b -> laps",
+                                  "laps.y -> c -> laps"]})
+    assert stats["totals"]["sent"] == 64

@@ -75,18 +75,21 @@ void engine_destroy(struct engine *engine) {
     nv_native_code_free(&engine->code);
 }
 
-void engine_run(struct engine *engine, struct nv_packet *packet, nv_buffer *outcome) {
+void engine_empty_lane(struct engine *engine, uint32_t number, nv_buffer *outcome) {
     static uint8_t flat[NV_MAX_PACKET];
-    nv_machine_push(&engine->machine, &packet, 1, 0);
-    for (uint32_t number = 0; number < engine->machine.program->shape.lane_count; number++) {
-        struct nv_lane *lane = &engine->machine.lanes[number];
-        for (uint64_t i = 0; i < lane->count; i++) {
-            struct nv_packet *result = lane->packets[i];
-            nv_packet_read(result, 0, flat, result->length);
-            nv_buffer_printf(outcome, "%u:", number);
-            nv_buffer_append(outcome, flat, result->length);
-            packet_destroy(result);
-        }
-        lane->count = 0;
+    struct nv_lane *lane = &engine->machine.lanes[number];
+    for (uint64_t i = 0; i < lane->count; i++) {
+        struct nv_packet *result = lane->packets[i];
+        nv_packet_read(result, 0, flat, result->length);
+        nv_buffer_printf(outcome, "%u:", number);
+        nv_buffer_append(outcome, flat, result->length);
+        packet_destroy(result);
     }
+    lane->count = 0;
+}
+
+void engine_run(struct engine *engine, struct nv_packet *packet, nv_buffer *outcome) {
+    nv_machine_push(&engine->machine, &packet, 1, 0);
+    for (uint32_t number = 0; number < engine->machine.program->shape.lane_count; number++)
+        engine_empty_lane(engine, number, outcome);
 }

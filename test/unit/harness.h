@@ -19,6 +19,7 @@ void engine_destroy(struct engine *engine);
 
 /* Runs one packet, and appends the lane and bytes of each packet that comes out to `outcome`. */
 void engine_run(struct engine *engine, struct nv_packet *packet, nv_buffer *outcome);
+void engine_empty_lane(struct engine *engine, uint32_t number, nv_buffer *outcome);
 
 /* Each segment is a heap block of its exact size, so the sanitizer sees any stray access. */
 struct nv_packet *packet_create(const uint8_t *bytes, uint32_t length, uint32_t first_segment,
