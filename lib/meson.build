@@ -28,6 +28,8 @@ runtime_library = static_library(
   'runtime',
   coprocessor_sources + ports_sources + interface_sources + graph_sources + runtime_sources,
   include_directories: coprocessor_include,
+  # For rte_hash's bulk lookups by hash, which later releases made stable.
+  c_args: '-DALLOW_EXPERIMENTAL_API',
   dependencies: runtime_deps,
 )
 runtime = declare_dependency(link_with: runtime_library, dependencies: runtime_deps)

@@ -19,8 +19,9 @@ bool nv_table_read_capacity(const struct nv_parameters *parameters, uint32_t *ca
     return nv_json_u32(parameters->object, "capacity", 1, NV_MAX_HASH_CAPACITY, capacity, error);
 }
 
+/* The spare eighth keeps a full table out of rte_hash's slow overflow buckets. */
 static uint32_t slot_count(struct nv_table_shape shape) {
-    return NV_MAX(shape.capacity, NV_MIN_HASH_CAPACITY);
+    return NV_MAX(shape.capacity + shape.capacity / 8, NV_MIN_HASH_CAPACITY);
 }
 
 static size_t values_bytes(struct nv_table_shape shape) {
@@ -84,16 +85,36 @@ bool nv_table_get(const struct nv_table *table, const uint32_t *key, uint32_t *v
 }
 
 struct batch {
-    const void *keys[NV_HASH_BULK];
+    const void *keys[NETVM_MAX_BULK];
+    hash_sig_t hashes[NETVM_MAX_BULK];
+    int32_t positions[NETVM_MAX_BULK];
     struct netvm_call *calls;
     uint32_t count;
 };
 
+static NV_ALWAYS_INLINE void hash_keys(struct batch *batch, uint32_t key, uint32_t words) {
+    for (uint32_t i = 0; i < batch->count; i++) {
+        batch->keys[i] = batch->calls[i].registers + key;
+        batch->hashes[i] = nv_hash_words(batch->calls[i].registers + key, words);
+    }
+}
+
+static uint64_t find_small_values(const struct nv_table *table, struct batch *batch, uint32_t first,
+                                  uint32_t count, void **found) {
+    uint64_t hits;
+    rte_hash_lookup_with_hash_bulk_data(table->hash, batch->keys + first, batch->hashes + first,
+                                        count, &hits, found + first);
+    return hits << first;
+}
+
 static void get_small_values(const struct nv_table *table, struct batch *batch, uint32_t value) {
     uint32_t words = table->shape.value_words;
-    void *found[NV_HASH_BULK] = {0};
-    uint64_t hits;
-    rte_hash_lookup_bulk_data(table->hash, batch->keys, batch->count, &hits, found);
+    void *found[NETVM_MAX_BULK] = {0};
+    uint64_t hits = find_small_values(table, batch, 0, batch->count, found);
+    /* See NV_HASH_BULK. */
+    if (!hits && batch->count == 2 * NV_HASH_BULK)
+        hits = find_small_values(table, batch, 0, NV_HASH_BULK, found) |
+               find_small_values(table, batch, NV_HASH_BULK, NV_HASH_BULK, found);
     for (uint32_t i = 0, count = batch->count; i < count; i++) {
         uint32_t *result = batch->calls[i].registers + value;
         union small_value small = {found[i]};
@@ -104,8 +125,10 @@ static void get_small_values(const struct nv_table *table, struct batch *batch, 
 
 static void get_large_values(const struct nv_table *table, struct batch *batch, uint32_t value) {
     uint32_t words = table->shape.value_words;
-    int32_t positions[NV_HASH_BULK];
-    rte_hash_lookup_bulk(table->hash, batch->keys, batch->count, positions);
+    int32_t *positions = batch->positions;
+    for (uint32_t done = 0; done < batch->count; done += NV_HASH_BULK)
+        rte_hash_lookup_with_hash_bulk(table->hash, batch->keys + done, batch->hashes + done,
+                                       NV_MIN(batch->count - done, NV_HASH_BULK), positions + done);
     for (uint32_t i = 0; i < batch->count; i++) {
         const uint32_t *found = large_value(table, NV_MAX(positions[i], 0));
         rte_prefetch0(found);
@@ -124,16 +147,19 @@ static void get_large_values(const struct nv_table *table, struct batch *batch, 
 void nv_table_get_bulk(const struct nv_table *table, struct netvm_call *calls, uint32_t count,
                        uint32_t key, uint32_t value) {
     struct batch batch;
-    for (uint32_t done = 0; done < count; done += batch.count) {
-        batch.calls = calls + done;
-        batch.count = NV_MIN(count - done, NV_HASH_BULK);
-        for (uint32_t i = 0; i < batch.count; i++)
-            batch.keys[i] = batch.calls[i].registers + key;
-        if (table->values)
-            get_large_values(table, &batch, value);
-        else
-            get_small_values(table, &batch, value);
-    }
+    batch.calls = calls;
+    batch.count = count;
+    if (!count)
+        return;
+    /* The default size gets its loop unrolled. */
+    if (table->shape.key_words == 4)
+        hash_keys(&batch, key, 4);
+    else
+        hash_keys(&batch, key, table->shape.key_words);
+    if (table->values)
+        get_large_values(table, &batch, value);
+    else
+        get_small_values(table, &batch, value);
 }
 
 static bool store(struct nv_table *table, const uint32_t *key, uint32_t hash,

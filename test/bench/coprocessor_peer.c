@@ -20,7 +20,8 @@ enum {
     MAX_PATTERNS = 1000,
 };
 
-/* As on the wire. */
+#define SCRAMBLE 0x9e3779b1U
+
 struct key {
     uint32_t source, destination, ports, protocol;
 };
@@ -41,7 +42,7 @@ static uint32_t hash_key(const void *key, uint32_t size __rte_unused, uint32_t s
 static void fill_table(void) {
     flows = rte_hash_create(
         &(struct rte_hash_parameters){.name = "flows",
-                                      .entries = FLOWS,
+                                      .entries = FLOWS + FLOWS / 8, /* the room that netvm leaves */
                                       .key_len = sizeof(struct key),
                                       .hash_func = hash_key,
                                       .extra_flag = RTE_HASH_EXTRA_FLAGS_EXT_TABLE});
@@ -50,7 +51,7 @@ static void fill_table(void) {
         uint32_t flow = i * 0x9e3b5 % FLOWS;
         flow = (flow ^ flow >> 10) * 0x85ebb % FLOWS;
         struct key key = {rte_cpu_to_be_32(0xc6120001 + (flow >> 15)), rte_cpu_to_be_32(0xc6130001),
-                          rte_cpu_to_be_32((1024 + (flow & 0x7fff)) << 16 | 9), 17};
+                          ((1024 + (flow & 0x7fff)) << 16 | 9) * SCRAMBLE, 17};
         void *value = NULL;
         memcpy(&value, &(uint32_t){rte_cpu_to_be_32(flow)}, sizeof(uint32_t));
         require(rte_hash_add_key_data(flows, &key, value) == 0, "the table is full");
@@ -60,6 +61,7 @@ static void fill_table(void) {
 static void read_key(const struct rte_mbuf *packet, struct key *key) {
     const uint8_t *bytes = rte_pktmbuf_mtod(packet, const uint8_t *);
     memcpy(key, bytes + 26, offsetof(struct key, protocol));
+    key->ports = rte_be_to_cpu_32(key->ports) * SCRAMBLE;
     key->protocol = bytes[23];
 }
 
