@@ -163,7 +163,8 @@ def regexp_block(pattern):
     ("stringmatching", 'block dw 1 a dw 1 b dw 6 c dw 1 d dd 42 e db "needle"')], ids=range(2))
 def test_the_dialects_searchers(engine, kind, block):
     source = using(f"s: {kind}", SEARCH, "copro.init s, block pop", block)
-    sent, _ = run_program(source, [bytes(20) + b"NEEDLE", bytes(40), bytes(2045) + b"needle"], engine)
+    packets = [bytes(20) + b"NEEDLE", bytes(40), bytes(2045) + b"needle"]
+    sent, _ = run_program(source, packets, engine)
     assert words(sent) == [26, 0, 2051]
 
 
@@ -191,7 +192,7 @@ def test_a_stream_search_and_a_coprocessor_fault(engine):
 
 @on_both_engines
 def test_flows_expire_and_meters_fill_by_the_captures_clock(engine):
-    packet = bytes(12) + b"\x08\x00\x45\x00\x00\x1c" + bytes(5) + b"\x11" + bytes(14) + b"\0\x08\0\0"
+    packet = bytes(12) + b"\x08\0\x45\0\0\x1c" + bytes(5) + b"\x11" + bytes(14) + b"\0\x08\0\0"
     source = using("conntrack .use_coprocessor meter: meter, rate: 1",
                    """copro.invoke conntrack, 1 copro.in conntrack, 0 push 0 pstore.8
         push 1 copro.out meter, 1 copro.invoke meter, 0 copro.in meter, 2 push 1 pstore.8""")

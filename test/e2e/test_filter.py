@@ -229,7 +229,7 @@ def test_a_signal_during_start_up_changes_no_file():
 
 def test_two_outputs_cannot_share_a_pipe():
     write_pcap("in.pcap", [])
-    assert "writes there too" in refusal("filter", "-r", "in.pcap", "-w", "/dev/stdout", "--stats=-")
+    assert "writes there too" in refusal("filter", "-rin.pcap", "-w/dev/stdout", "--stats=-")
 
 
 def test_the_fcs_length_in_the_link_type_is_kept():

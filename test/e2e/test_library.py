@@ -62,7 +62,8 @@ def test_an_application_pulls_the_sessions_that_tshark_sees(installed):
          "occurrence=f", "-d", "udp.port==4789,data", "-T", "fields",
          *[f"-e{name}" for name in fields.split()]], capture_output=True, text=True, check=True)
     counts, sizes = Counter(), Counter()
-    for protocol, source, sport, destination, dport, size in map(str.split, rows.stdout.splitlines()):
+    for row in rows.stdout.splitlines():
+        protocol, source, sport, destination, dport, size = row.split()
         session = f"{'tcp' if protocol == '6' else 'udp'} {source}:{sport} {destination}:{dport}"
         counts[session] += 1
         sizes[session] += int(size)

@@ -189,15 +189,14 @@ def conversation(rng, version):
     ports = rng.randbytes(4)
 
     def ip(source, destination, protocol, body):
-        if version == 6:
-            return struct.pack("!IHBB", 6 << 28, len(body), protocol, 9) + source + destination + body
-        return struct.pack("!HHIBBH", 0x4500, 20 + len(body), 0, 9, protocol, 0) + (
-            source + destination + body)
+        header = (struct.pack("!IHBB", 6 << 28, len(body), protocol, 9) if version == 6
+                  else struct.pack("!HHIBBH", 0x4500, 20 + len(body), 0, 9, protocol, 0))
+        return header + source + destination + body
 
     ethernet, ether_type = bytes(12), b"\x08\x00" if version == 4 else b"\x86\xdd"
     request = ip(a, b, 17, ports + b"\0\x08\0\0")
-    return [ethernet + ether_type + request,
-            ethernet + b"\x81\x00\0\5" + ether_type + ip(b, a, 17, ports[2:] + ports[:2] + b"\0\x08\0\0"),
+    reply = ip(b, a, 17, ports[2:] + ports[:2] + b"\0\x08\0\0")
+    return [ethernet + ether_type + request, ethernet + b"\x81\x00\0\5" + ether_type + reply,
             ethernet + ether_type + ip(router, a, 1 if version == 4 else 58,
                                        b"\x03" + bytes(7) + request)]
 
@@ -240,7 +239,7 @@ def test_live_flows_keep_their_order(steer_by, used):
                         "links": ["in -> pe -> out"], "runtime": {"ring_size": 65536}})
     sequence = [int.from_bytes(packet[42:46], "big") for packet in payloads("out.pcap")]
     for flow in range(64):
-        assert [number for number in sequence if number % 64 == flow] == list(range(flow, 50000, 64))
+        assert [index for index in sequence if index % 64 == flow] == list(range(flow, 50000, 64))
     assert sum(replica["packets_in"] > 0 for replica in stats["pes"]["pe"]["replicas"]) == used
 
 

@@ -263,7 +263,8 @@ def test_errors_name_place_and_cause(source, message):
 @on_both_engines
 def test_many_live_cells_across_many_checks(engine):
     body = "pbl " * 300 + "push 3 " + "dup upload.8 add push 31 and " * 1000 + "add " * 300
-    sent, _ = run_program(push_handler(body + "push 0 pstore.32 pkt.send out"), [b"\x01" * 40], engine)
+    source = push_handler(body + "push 0 pstore.32 pkt.send out")
+    sent, _ = run_program(source, [b"\x01" * 40], engine)
     assert int.from_bytes(sent[0][:4], "big") == 300 * 40 + (3 + 1000) % 32
 
 
