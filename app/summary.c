@@ -24,6 +24,9 @@ static void print_losses(const json_t *stats) {
         if (lost)
             nv_warn("port '%s' lost %lld packets before netvm could receive them", name, lost);
     }
+    long long held = count_of(json_object_get(stats, "totals"), "held");
+    if (held)
+        nv_warn("%lld packets were left in queues", held);
     if (count_of(stats, "mbufs_leaked"))
         nv_warn("%lld packet buffers were not returned", count_of(stats, "mbufs_leaked"));
 }

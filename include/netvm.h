@@ -84,8 +84,8 @@ int netvm_inject(struct netvm *pipeline, const char *socket, const void *bytes, 
 
 /*
  * Pulls one buffer from the pull output linked to a socket. If there is none, it keeps asking for
- * `milliseconds`, or until the pipeline stops if that is negative, and then returns NETVM_AGAIN.
- * Returns the buffer's full length; at most `size` bytes of it are stored.
+ * `milliseconds`, without limit if that is negative, and then returns NETVM_AGAIN. It fails once
+ * the pipeline stops. Returns the buffer's full length; at most `size` bytes of it are stored.
  */
 int netvm_read(struct netvm *pipeline, const char *socket, void *bytes, size_t size,
                int milliseconds);

@@ -26,7 +26,8 @@ struct nv_terminal {
     /* Of an output: where it leads, if anywhere. */
     struct nv_node *target;
     uint32_t target_terminal;
-    uint32_t link; /* the number, from 1, of its first link; 0 if it has none */
+    bool keeps_shard; /* the target is replicated over the same lcores */
+    uint32_t link;    /* the number, from 1, of its first link; 0 if it has none */
 };
 
 /* A coprocessor that is configured but has no state yet. */

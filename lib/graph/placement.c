@@ -37,11 +37,29 @@ static void gather_readers(struct nv_graph *graph) {
     }
 }
 
+/* A chain is steered once, at its head, so the coarser choice of any member holds for all. */
+static void find_chains(struct nv_graph *graph) {
+    for (bool changed = true; changed;) {
+        changed = false;
+        nv_each (node, &graph->nodes) {
+            nv_each (link, &(*node)->terminals) {
+                link->keeps_shard = link->target && link->target->replicas > 1 &&
+                                    nv_same_lcores(*node, link->target);
+                if (link->keeps_shard &&
+                    (*node)->steers_by_addresses != link->target->steers_by_addresses)
+                    changed = (*node)->steers_by_addresses = link->target->steers_by_addresses =
+                        true;
+            }
+        }
+    }
+}
+
 bool nv_graph_place(struct nv_graph *graph, struct nv_error *error) {
     place_followers(graph, false);
     place_followers(graph, true);
     if (graph->replays)
         gather_readers(graph);
+    find_chains(graph);
     nv_each (node, &graph->nodes) {
         nv_each (terminal, &(*node)->terminals) {
             const struct nv_node *target = terminal->target;

@@ -132,6 +132,9 @@ static void run_or_resume(struct nv_machine *machine, enum ir_handler_kind kind,
     }
     uint32_t pc = frame[IR_ZERO];
     frame[IR_ZERO] = 0;
+    /* The coprocessors' registers are the NetPE's, and other handlers may have changed them. */
+    memcpy(frame + shape->first_persistent, machine->registers + shape->first_persistent,
+           shape->persistent_count * sizeof *frame);
     memcpy(machine->registers, frame, shape->variable_count * sizeof *frame);
     machine->packet = machine->no_packet;
     machine->budget = shape->budget;

@@ -150,7 +150,10 @@ static bool create_packet(struct nv_machine *machine, const struct ir_insn *insn
 
 static bool receive(struct nv_machine *machine, const struct ir_insn *insn, uint32_t pc) {
     delete_packet(machine, insn->reason);
-    struct nv_packet *packet = machine->host->receive(machine, insn->immediate);
+    /* A loop that waits must not run into the limits of one run just because it has a backlog. */
+    bool pauses = insn->op == IR_WAIT && (machine->copies > IR_MAX_COPIES / 2 ||
+                                          machine->budget < machine->program->shape.budget / 2);
+    struct nv_packet *packet = pauses ? NULL : machine->host->receive(machine, insn->immediate);
     if (packet)
         machine->packet = packet;
     if (packet || insn->op == IR_RECEIVE)

@@ -96,9 +96,17 @@ static bool update_liveness(const struct ir_program *program, struct ir_liveness
     return changed;
 }
 
+/* The row after the last instruction's gathers what is live wherever a run can begin or resume. */
+static void note_entry(const struct ir_program *program, struct ir_liveness *liveness,
+                       uint32_t pc) {
+    for (uint32_t word = 0; word < liveness->words; word++)
+        liveness->bits[(size_t)program->code.count * liveness->words + word] |=
+            liveness->bits[(size_t)pc * liveness->words + word];
+}
+
 bool ir_find_liveness(const struct ir_program *program, struct ir_liveness *liveness) {
     liveness->words = (program->shape.variable_count + 63) / 64;
-    liveness->bits = calloc((size_t)program->code.count * liveness->words, sizeof(uint64_t));
+    liveness->bits = calloc(((size_t)program->code.count + 1) * liveness->words, sizeof(uint64_t));
     if (!liveness->bits)
         return false;
     for (bool changed = true; changed;) {
@@ -106,16 +114,16 @@ bool ir_find_liveness(const struct ir_program *program, struct ir_liveness *live
         for (uint32_t pc = program->code.count; pc-- > 0;)
             changed |= update_liveness(program, liveness, pc);
     }
+    for (uint32_t kind = 0; kind < ir_routine_count(program); kind++)
+        note_entry(program, liveness, program->shape.handlers[kind].first);
+    for (uint32_t pc = 0; pc < program->code.count; pc++)
+        if (program->code.items[pc].op == IR_WAIT)
+            note_entry(program, liveness, pc);
     return true;
 }
 
 bool ir_is_carried(const struct ir_program *program, const struct ir_liveness *liveness,
                    ir_register reg) {
-    const struct ir_shape *shape = &program->shape;
-    if (reg - shape->first_persistent >= shape->persistent_count)
-        return false;
-    for (uint32_t kind = 0; kind < ir_routine_count(program); kind++)
-        if (ir_is_live(liveness, shape->handlers[kind].first, reg))
-            return true;
-    return false;
+    return reg - program->shape.first_persistent < program->shape.persistent_count &&
+           ir_is_live(liveness, program->code.count, reg);
 }

@@ -1,4 +1,5 @@
 /* What starts handlers other than an arriving packet: timers, and ports that pull. */
+#include "base/log.h"
 #include "ports/socket.h"
 #include "runtime/runtime.h"
 
@@ -7,8 +8,9 @@ enum {
     LARGEST_BACKLOG = 1024,
     /* In a replay: for one gap between packets, and for ticks that leave the queues as long. */
     MAX_TICKS = 1 << 20,
-    /* In a replay, after each event. A pull handler may never run dry. */
-    MAX_PULLED_BURSTS = 64,
+    /* In a replay, after each event and at the end. A pull handler may never run dry. */
+    MAX_PULLED = 1 << 12,
+    MAX_PULLED_AT_END = 1 << 20,
 };
 
 static void tick(struct nv_worker *worker, const struct nv_timer *timer) {
@@ -52,8 +54,8 @@ static uint32_t poll_puller(struct nv_worker *worker, struct nv_puller *puller) 
         taken = nv_transmit(puller->edge, puller->unsent, count);
     else
         puller->edge->deliver(puller->edge, puller->unsent, count);
-    puller->unsent_count = count - taken;
-    memmove(puller->unsent, puller->unsent + taken, puller->unsent_count * sizeof(void *));
+    memmove(puller->unsent, puller->unsent + taken, (count - taken) * sizeof(void *));
+    atomic_store_explicit(&puller->unsent_count, count - taken, memory_order_relaxed);
     return taken;
 }
 
@@ -85,12 +87,25 @@ uint32_t nv_serve_sockets(struct nv_worker *worker) {
     return work;
 }
 
-void nv_pull_all(struct nv_worker *worker) {
-    for (uint32_t round = 0, work = 1; work && round < MAX_PULLED_BURSTS; round++) {
-        work = poll_pullers(worker);
+/* Returns whether the pullers ran dry. A pull that yields nothing may still have used a packet. */
+static bool pull_up_to(struct nv_worker *worker, uint32_t most) {
+    for (uint32_t total = 0; total < most;) {
+        uint64_t queued = nv_worker_queued(worker);
+        uint32_t work = poll_pullers(worker);
         nv_each (timer, &worker->timers)
             work += is_waiting(timer) ? poll_timer(worker, timer, nv_clock(worker)) : 0;
+        if (nv_worker_queued(worker) < queued)
+            total++;
+        else if (work)
+            total += work;
+        else
+            return true;
     }
+    return false;
+}
+
+void nv_pull_all(struct nv_worker *worker) {
+    pull_up_to(worker, MAX_PULLED);
 }
 
 static struct nv_timer *next_due(struct nv_worker *worker) {
@@ -115,8 +130,9 @@ static void fire_in_replay(struct nv_worker *worker, struct nv_timer *timer) {
 void nv_advance_clock(struct nv_worker *worker, uint64_t time) {
     struct nv_pipeline *pipeline = worker->pipeline;
     /* The first timestamp of a pipe is not known ahead. */
-    if (!pipeline->replay_time)
+    if (!pipeline->replay_began)
         pipeline->replay_time = time;
+    pipeline->replay_began = true;
     struct nv_timer *timer;
     for (uint32_t ticks = 0; (timer = next_due(worker)) && timer->due <= time; ticks++) {
         if (ticks < MAX_TICKS && !*pipeline->options.stopping)
@@ -131,12 +147,16 @@ uint64_t nv_worker_queued(const struct nv_worker *worker) {
     uint64_t count = 0;
     nv_each (queue, &worker->queues)
         count += (*queue)->queue.count;
+    nv_each (puller, &worker->pullers)
+        count += puller->unsent_count;
     return count;
 }
 
 void nv_run_out_queues(struct nv_worker *worker) {
     uint64_t least = UINT64_MAX;
-    nv_pull_all(worker);
+    if (!pull_up_to(worker, MAX_PULLED_AT_END))
+        nv_warn("a pull output still had packets after the last %d; the replay ends here",
+                MAX_PULLED_AT_END);
     for (uint32_t idle_ticks = 0; idle_ticks < MAX_TICKS && !*worker->pipeline->options.stopping;) {
         uint64_t queued = nv_worker_queued(worker);
         struct nv_timer *timer = next_due(worker);

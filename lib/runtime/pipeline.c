@@ -23,6 +23,10 @@ enum {
     ANSWER_WAIT_SECONDS = 1,
 };
 
+/* How long a queue may stay as it is at the end; longer if a timer may be what empties it. */
+#define QUEUE_PATIENCE_SECONDS 0.2
+#define TIMER_PATIENCE_SECONDS 1.2
+
 static uint64_t first_timestamp(const struct nv_graph *graph) {
     uint64_t first = UINT64_MAX;
     nv_each (node, &graph->nodes) {
@@ -201,7 +205,10 @@ static uint64_t queued(const struct nv_pipeline *pipeline) {
 
 /* Queues may go on emptying for as long as they keep getting shorter. */
 static void wait_for_queues(const struct nv_pipeline *pipeline) {
-    const double patience = 0.2;
+    double patience = QUEUE_PATIENCE_SECONDS;
+    nv_each (node, &pipeline->graph->nodes)
+        if ((*node)->program.shape.timer_count)
+            patience = TIMER_PATIENCE_SECONDS;
     uint64_t least = UINT64_MAX;
     double deadline = INFINITY;
     for (uint64_t count; (count = queued(pipeline)) && nv_monotonic_seconds() < deadline;) {

@@ -83,7 +83,7 @@ struct nv_puller {
     bool on_request;                   /* a socket's, served when the application reads */
     uint32_t turn;                     /* among those that serve the socket */
     struct rte_mbuf *unsent[NV_BURST]; /* waiting for room in the port */
-    uint32_t unsent_count;
+    _Atomic uint32_t unsent_count;
 };
 
 /* One link between two lcores. */
@@ -168,7 +168,8 @@ struct nv_pipeline {
     uint64_t mbufs_leaked;
 
     uint64_t replay_time; /* starts at the first timestamp, and moves if the graph is clocked */
-    uint64_t held;        /* packets left in queues at the end */
+    bool replay_began;
+    uint64_t held; /* packets left in queues at the end */
 
     /* In lock step, where one worker runs at a time. */
     _Alignas(128) uint32_t replay_reentries;

@@ -54,10 +54,9 @@ void nv_deliver_by_flow(struct nv_edge *edge, struct rte_mbuf **packets, uint32_
 }
 
 /* The replicated NetPE that this link brings new flows to, or NULL. */
-static const struct nv_node *steered_target(const struct nv_node *from,
-                                            const struct nv_terminal *link) {
+static const struct nv_node *steered_target(const struct nv_terminal *link) {
     const struct nv_node *to = link->target;
-    return to && to->replicas > 1 && !nv_same_lcores(from, to) ? to : NULL;
+    return to && to->replicas > 1 && !link->keeps_shard ? to : NULL;
 }
 
 /* One flow can enter by several ports, so all of them must hash alike. */
@@ -66,7 +65,7 @@ static bool devices_can_steer(const struct nv_pipeline *pipeline) {
     nv_each (node, &pipeline->graph->nodes) {
         const struct nv_port *port = pipeline->ports[(*node)->index].port;
         nv_each (link, &(*node)->terminals) {
-            const struct nv_node *to = steered_target(*node, link);
+            const struct nv_node *to = steered_target(link);
             if (!to)
                 continue;
             if (!port || (*node)->lcore_given || port->steerable_queues < to->replicas ||
@@ -82,8 +81,7 @@ void nv_choose_steering(struct nv_pipeline *pipeline) {
     if (!devices_can_steer(pipeline))
         return;
     nv_each (node, &pipeline->graph->nodes) {
-        const struct nv_node *to =
-            (*node)->receives ? steered_target(*node, nv_port_output(*node)) : NULL;
+        const struct nv_node *to = (*node)->receives ? steered_target(nv_port_output(*node)) : NULL;
         if (!to)
             continue;
         struct nv_port *port = pipeline->ports[(*node)->index].port;

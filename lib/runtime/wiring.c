@@ -176,9 +176,7 @@ static bool wire_pe(struct nv_pe *pe, struct nv_error *error) {
     for (uint32_t i = 0; i < node->terminals.count; i++) {
         const struct nv_terminal *link = &node->terminals.items[i];
         uint32_t lane = node->program.ports.items[i].lane;
-        /* Along a chain on the same lcores, a packet stays in its shard. */
-        uint32_t shard =
-            link->target && nv_same_lcores(node, link->target) ? pe->replica : UNSTEERED;
+        uint32_t shard = link->keeps_shard ? pe->replica : UNSTEERED;
         if (link->kind == IR_PULL_OUTPUT && link->target && !wire_pull(pe, link, error))
             return false;
         if (lane != IR_DROP_LANE && !pe->edges[lane] &&

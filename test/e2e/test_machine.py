@@ -250,3 +250,63 @@ def test_devices_steer_only_if_every_input_can(second, queues):
                         "pes": {"pe": {**FORWARD, "lcores": [0, 1]}},
                         "links": ["a <-> pe", "b -> pe"]}, "--duration", 0.2)
     assert stats["ports"]["a"]["rx_queues"] == queues and stats["totals"]["sent"] > 0
+
+
+@on_both_engines
+def test_a_waiting_handler_shares_the_coprocessors_registers(engine):
+    source = """segment .ports push_input in pull_input side push_output out ends
+        segment .metadata .timer_period 100 .use_coprocessor t: exact ends
+        segment .push copro.in t, 0 inc1 dup copro.out t, 0 copro.out t, 1 pkt.senddup out
+        copro.in t, 0 push 0 pstore.8 pkt.send out ends
+        segment .timer push 99 copro.out t, 1 pkt.wait side copro.in t, 1 push 0 pstore.8
+        pkt.send out ends"""
+    write_pcap("in.pcap", at_milliseconds([0, 1, 2, 3]))
+    write_pcap("late.pcap", at_milliseconds([9]))
+    run_config({"ports": {**FILES, "late": {"read": "late.pcap"}},
+                "pes": {"queue": {"queue": {}}, "pe": program("pe", source)},
+                "links": ["in -> pe.in", "late -> queue -> pe.side", "pe -> out"]},
+               "--engine", engine)
+    assert [packet[0] for packet in payloads("out.pcap")] == [2, 1, 2, 2, 2, 3, 2, 4, 4]
+
+
+@on_both_engines
+def test_a_pull_handler_that_drops_does_not_end_the_pulling(engine):
+    thrice = "segment .push pkt.senddup out pkt.senddup out pkt.send out ends"
+    odd = """segment .ports pull_input in pull_output out ends segment .pull pkt.receive in
+        pbl j.eq done push 17 upload.8 push 1 and j.ne done exbuf.delete done: ends"""
+    write_pcap("in.pcap", numbered(1000))
+    run_config({"ports": FILES, "links": ["in -> thrice -> queue -> odd -> out"],
+                "pes": {"thrice": program("thrice", thrice), "queue": {"queue": {}},
+                        "odd": program("odd", odd)}}, "--engine", engine)
+    assert payloads("out.pcap") == [packet for packet in numbered(1000)[1::2] for _ in range(3)]
+
+
+@on_both_engines
+def test_a_waiting_loop_survives_a_backlog(engine):
+    source = """segment .ports pull_input in push_output out ends segment .metadata
+        .timer_period 1000 ends segment .timer again: pkt.wait in pkt.senddup out jump again ends"""
+    sent, stats = run_program(source, at_milliseconds([0] * 600), engine)
+    assert sent == numbered(600) and stats["pes"]["program"]["faults"] == {}
+
+
+def test_a_long_table_is_pulled_to_its_end():
+    source = """segment .ports push_input in pull_output out ends segment .metadata
+        .datamem_size 4 ends segment .pull push 0 umload.32 push 20000 jcmp.eq done
+        push 0 umload.32 inc1 push 0 mstore.32 push 1 exbuf.create done: ends"""
+    assert len(run_program(source, numbered(1), "jit")[0]) == 20000
+
+
+def test_a_capture_may_start_at_time_zero():
+    source = """segment .metadata .timer_period 1000000 ends segment .push ends
+        segment .timer push 1 exbuf.create tstamp_s push 0 pstore.8 pkt.send out ends"""
+    sent, _ = run_program(source, [Record(b"a", 0, 1), Record(b"b", 3 * SECOND, 1)], "jit")
+    assert sent == [b"\1", b"\2", b"\3"]
+
+
+def test_steering_by_addresses_holds_for_a_whole_chain():
+    stats = run_config({"ports": {**FILES, "in": {"generate": {"count": 500, "flows": 64}}},
+                        "pes": {"head": {**FORWARD, "lcores": [0, 1]}, "queue": {"queue": {}},
+                                "mark": program("mark", MARK_ON_PULL, lcores=[0, 1],
+                                                steer_by="addresses")},
+                        "links": ["in -> head -> queue -> mark -> out"]})
+    assert sorted(replica["packets_in"] for replica in stats["pes"]["mark"]["replicas"]) == [0, 500]

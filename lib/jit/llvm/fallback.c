@@ -106,7 +106,8 @@ void nv_gen_step(struct nv_codegen *gen, uint32_t pc) {
     save_register(gen, insn->c);
     if (insn->op == IR_WAIT) {
         save_live(gen, pc);
-        nv_gen_save_carried(gen);
+        nv_gen_store(gen, NV_REGION_MACHINE, nv_gen_get(gen, gen->budget),
+                     NV_MACHINE_FIELD(gen, budget));
     }
     nv_gen_call_step(gen, NV_MACHINE_FIELD(gen, step), pc);
     if (ir_ops[insn->op].traits & IR_WRITES)
