@@ -43,8 +43,8 @@ enum {
     NETVM_READS_TIME = 1 << 3,
 };
 
-/* One use of an operation. */
-struct netvm_call {
+/* One use of an operation. Aligned, so that a short key and its result share a cache line. */
+struct __attribute__((aligned(64))) netvm_call {
     /* Those in `reads` hold the program's values; all in `writes` must be set. */
     uint32_t registers[NETVM_MAX_REGISTERS];
     struct netvm_packet *packet; /* never NULL in an operation that reads or writes it */

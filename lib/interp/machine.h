@@ -53,7 +53,7 @@ struct nv_host {
     void (*set_timer)(struct nv_machine *machine, uint32_t timer, uint32_t microseconds);
 };
 
-/* Runs a handler or stage on each packet. Takes at most `burst_limit`, with all lanes empty. */
+/* Runs a handler or stage on each packet. Takes 1 to `burst_limit`, with all lanes empty. */
 typedef void nv_burst_function(struct nv_machine *machine, struct nv_packet *const *packets,
                                uint32_t count, uint32_t port);
 

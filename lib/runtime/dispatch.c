@@ -19,7 +19,7 @@ static void hand_on(struct nv_pe *pe, uint32_t lane, void *packets, uint32_t cou
     }
 }
 
-static void empty_lanes(struct nv_pe *pe) {
+static NV_ALWAYS_INLINE void empty_lanes(struct nv_pe *pe) {
     uint32_t lane_count = pe->machine.program->shape.lane_count;
     for (uint32_t number = 0; number < lane_count; number++) {
         struct nv_lane *lane = &pe->machine.lanes[number];

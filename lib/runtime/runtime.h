@@ -104,7 +104,7 @@ struct nv_source {
     struct nv_port *port;
     const struct nv_node *node;
     struct nv_edge *edge;
-    uint16_t queue;
+    uint16_t queue, burst;
     uint32_t meta_start, meta_end; /* the bytes of metadata to clear in each packet */
     bool ends;                     /* by itself: a capture, or a generator with a count */
     bool ended;

@@ -186,6 +186,16 @@ static bool wire_pe(struct nv_pe *pe, struct nv_error *error) {
     return true;
 }
 
+/* Half a burst stays in the first-level cache. Only rings and bulk lookups gain more from a whole.
+ */
+static uint16_t burst_for(const struct nv_graph *graph, const struct nv_node *port) {
+    nv_each (node, &graph->nodes)
+        if (nv_node_reaches(port, *node) &&
+            ((*node)->program.shape.stage_count || !nv_same_lcores(port, *node)))
+            return NV_BURST;
+    return NV_BURST / 2;
+}
+
 static bool wire_port(struct nv_pipeline *pipeline, const struct nv_node *node,
                       struct nv_error *error) {
     const struct nv_terminal *link = nv_port_output(node);
@@ -193,6 +203,7 @@ static bool wire_port(struct nv_pipeline *pipeline, const struct nv_node *node,
     struct nv_source source = {
         .port = pipeline->ports[node->index].port,
         .node = node,
+        .burst = burst_for(pipeline->graph, node),
         /* A capture fills in the part before info memory itself. */
         .meta_start = is_capture ? sizeof(struct nv_packet_meta) : 0,
         .ends = is_capture || node->port.generator.count,

@@ -83,7 +83,7 @@ static uint32_t poll_live(struct nv_worker *worker) {
     uint32_t count = 0;
     nv_each (source, &worker->sources)
         if (!source->ended)
-            count += poll_source(worker, source, NV_BURST);
+            count += poll_source(worker, source, source->burst);
     return count;
 }
 
