@@ -1,18 +1,8 @@
 #include "base/file.h"
-#include "cli.h"
-#include "jit/jit.h"
+#include "compile.h"
 
 #include <string.h>
-#include <sys/utsname.h>
 #include <unistd.h>
-
-enum form {
-    FORM_NETIL,
-    FORM_BYTECODE,
-    FORM_IR,
-    FORM_ASSEMBLY,
-    FORM_OBJECT,
-};
 
 static const char *const forms[] = {"netil", "bytecode", "ir", "asm", "object", NULL};
 
@@ -31,87 +21,107 @@ static enum form form_by_extension(const char *path) {
     return FORM_BYTECODE;
 }
 
-static bool render(const struct netil_module *module, const struct ir_program *program,
-                   enum form form, nv_buffer *output, struct nv_error *error) {
-    if (form == FORM_NETIL)
-        netil_disassemble(module, output);
-    else if (form == FORM_BYTECODE)
-        netil_write_bytecode(module, output);
-    else if (form == FORM_IR)
-        ir_print(program, output);
-    else if (!nv_jit_compile(program, form == FORM_OBJECT ? NV_JIT_OBJECT : NV_JIT_ASSEMBLY, output,
-                             error))
-        return false;
-    return !output->failed || nv_fail_memory(error);
+static bool compile_portably(const struct compile_request *request, nv_buffer *output,
+                             struct nv_error *error) {
+    struct nv_graph graph = {0};
+    const struct nv_node *node = load_alone(&graph, request->path, request->netpdl, error);
+    if (node && request->form == FORM_NETIL)
+        netil_disassemble(&node->module, output);
+    else if (node && request->form == FORM_BYTECODE)
+        netil_write_bytecode(&node->module, output);
+    else if (node)
+        ir_print(&node->program, output);
+    nv_graph_free(&graph);
+    return node != NULL;
 }
 
-static bool compile(const char *path, const char *netpdl, enum form form, const char *output_path,
-                    struct nv_error *error) {
-    if (nv_file_same(path, output_path) || (netpdl && nv_file_same(netpdl, output_path)))
+static bool is_for_xdp(const struct compile_request *request) {
+    return request->target && strcmp(request->target, "xdp") == 0;
+}
+
+static bool translate(const struct compile_request *request, nv_buffer *output,
+                      struct nv_error *error) {
+    if (request->form < FORM_ASSEMBLY)
+        return compile_portably(request, output, error);
+    if (is_for_xdp(request))
+        return nv_fail(error, "--target xdp: this version compiles only for CPUs");
+    return compile_for_cpu(request, output, error);
+}
+
+static bool compile(const struct compile_request *request, struct nv_error *error) {
+    const char *path = request->output_path;
+    if (nv_file_same(request->path, path) ||
+        (request->netpdl && nv_file_same(request->netpdl, path)))
         return nv_fail(error, "%s: this output is also the input, and writing would destroy it",
-                       output_path);
-    struct nv_graph graph = {0};
+                       path);
     nv_buffer output = {0};
-    const struct nv_node *node = load_alone(&graph, path, netpdl, error);
-    bool compiled = node && render(&node->module, &node->program, form, &output, error) &&
-                    nv_file_write(output_path, output.items, output.count, error);
+    bool compiled = translate(request, &output, error) &&
+                    (!output.failed || nv_fail_memory(error)) &&
+                    nv_file_write(path, output.items, output.count, error);
     nv_buffer_free(&output);
-    nv_graph_free(&graph);
     return compiled;
 }
 
-static bool check_target(const char *target, struct nv_error *error) {
-    struct utsname host = {0};
-    uname(&host);
-    return !target || strcmp(target, host.machine) == 0 ||
-           nv_fail(error, "--target %s: this version compiles only for its host, %s", target,
-                   host.machine);
+static void check_usage(const struct command *command, const struct compile_request *request) {
+    bool is_binary = request->form == FORM_BYTECODE || request->form == FORM_OBJECT;
+    if (is_binary && strcmp(request->output_path, "-") == 0 && isatty(STDOUT_FILENO))
+        usage_error(command, "%s is not for a terminal; name a file, or use --emit",
+                    forms[request->form]);
+    if (is_config(request->path) && request->netpdl)
+        usage_error(command, "--netpdl goes with a program; a config has the key \"netpdl\"");
+    if (is_config(request->path) && request->form != FORM_OBJECT)
+        usage_error(command, "a config compiles only to an object, such as -o FILE.o");
+    if (!is_config(request->path) && request->override_count)
+        usage_error(command, "--set goes with a config");
 }
 
 static int compile_main(const struct command *command, int argc, char **argv) {
-    static const char *const targets[] = {"x86_64", "aarch64", "xdp", NULL};
-    const char *output = NULL;
-    const char *target = NULL;
-    const char *netpdl = NULL;
+    static const char *const targets[] = {"x86_64",       "x86_64-v3", "aarch64",
+                                          "aarch64-v8.1", "xdp",       NULL};
+    char *overrides[argc];
+    struct compile_request request = {.overrides = overrides};
     int form = -1;
     for (int option; (option = next_option(command, argc, argv)) != OPTION_END;) {
         if (option == 'o')
-            output = optarg;
+            request.output_path = optarg;
         else if (option == OPTION_NETPDL)
-            netpdl = optarg;
+            request.netpdl = optarg;
+        else if (option == OPTION_SET)
+            overrides[request.override_count++] = option_assignment(command);
         else if (option == OPTION_EMIT)
             form = option_choice(command, "--emit", forms);
         else
-            target = targets[option_choice(command, "--target", targets)];
+            request.target = targets[option_choice(command, "--target", targets)];
     }
-    const char *path = only_operand(command, argc, argv, "a program");
-    if (!output)
+    request.path = only_operand(command, argc, argv, "a program or a config");
+    if (!request.output_path)
         usage_error(command, "-o FILE is missing; - is standard output");
-    if (form < 0)
-        form = target ? FORM_OBJECT : (int)form_by_extension(output);
-    if ((form == FORM_BYTECODE || form == FORM_OBJECT) && strcmp(output, "-") == 0 &&
-        isatty(STDOUT_FILENO))
-        usage_error(command, "%s is not for a terminal; name a file, or use --emit", forms[form]);
+    request.form = form < 0 ? form_by_extension(request.output_path) : (enum form)form;
+    if (form < 0 && request.target && request.form != FORM_ASSEMBLY)
+        request.form = FORM_OBJECT;
+    check_usage(command, &request);
     struct nv_error error;
-    return check_target(target, &error) && compile(path, netpdl, form, output, &error)
-               ? EXIT_DONE
-               : report_error(&error);
+    return compile(&request, &error) ? EXIT_DONE : report_error(&error);
 }
 
 const struct command compile_command = {
     .name = "compile",
     .summary = "translate a program to bytecode, NetIL, IR or machine code",
-    .help = "usage: netvm compile PROGRAM [--emit FORM] [--target TARGET] -o FILE\n"
-            "\n"
-            "  --emit FORM      netil, bytecode, ir, asm or object; by default what FILE's\n"
-            "                   extension says (.netil .asm .ir .s .o), or else bytecode\n"
-            "  --target TARGET  the host's architecture; it makes object the default form\n"
-            "  --netpdl FILE    the protocol database of a NetPFL or Phonepl program\n"
-            "  -o FILE          - is standard output\n",
+    .help =
+        "usage: netvm compile PROGRAM [--emit FORM] [--target TARGET] -o FILE\n"
+        "       netvm compile CONFIG.json [--set json.path=VALUE]... [--target TARGET] -o FILE.o\n"
+        "\n"
+        "  --emit FORM      netil, bytecode, ir, asm or object; by default what FILE's\n"
+        "                   extension says (.netil .asm .ir .s .o), or else bytecode\n"
+        "  --target TARGET  x86_64, x86_64-v3, aarch64 or aarch64-v8.1; it makes object\n"
+        "                   the default form\n"
+        "  --netpdl FILE    the protocol database of a NetPFL or Phonepl program\n"
+        "  -o FILE          - is standard output\n",
     .short_options = ":ho:",
     .options = (const struct option[]){{"emit", required_argument, NULL, OPTION_EMIT},
                                        {"target", required_argument, NULL, OPTION_TARGET},
                                        {"netpdl", required_argument, NULL, OPTION_NETPDL},
+                                       {"set", required_argument, NULL, OPTION_SET},
                                        {"help", no_argument, NULL, 'h'},
                                        {0}},
     .main = compile_main,

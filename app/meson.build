@@ -8,6 +8,7 @@ netvm_sources = files(
   'cmd_graph.c',
   'cmd_run.c',
   'cmd_traffic.c',
+  'compile_cpu.c',
   'ctl_placement.c',
   'ctl_table.c',
   'ctl_watch.c',
