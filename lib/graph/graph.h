@@ -82,6 +82,14 @@ struct nv_node {
     uint64_t reaches[NV_MAX_NODES / 64]; /* the nodes that its packets can get to */
 };
 
+/* What a config says about serving other processes. */
+struct nv_vi_settings {
+    bool is_wanted, lcore_given;
+    uint32_t lcore;
+    uint32_t memory_mib; /* for each client; 0 for the default */
+    const char *path;    /* in the config, or NULL */
+};
+
 struct nv_graph {
     const char *config_path; /* for messages; NULL if there is no config */
     json_t *config;          /* with --set applied; if there is one, the graph owns the path too */
@@ -92,6 +100,7 @@ struct nv_graph {
     uint32_t link_count;
     uint32_t mbufs, ring_size; /* 0 leaves the choice to the runtime */
     uint32_t idle_sleep_us;    /* the longest that an idle worker sleeps; 0 to poll */
+    struct nv_vi_settings vi;
 
     /* Set by nv_graph_finish(). */
     uint32_t shared_size, info_size;

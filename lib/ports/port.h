@@ -23,6 +23,7 @@ enum nv_tx_drop {
     NV_TX_TOO_SHORT,
     NV_TX_FAILED,
     NV_TX_NO_APPLICATION,
+    NV_TX_NO_RECEIVE,
     NV_TX_DROP_COUNT,
 };
 
@@ -69,6 +70,7 @@ struct nv_port_ops {
 struct nv_port {
     const struct nv_port_ops *ops;
     const char *driver;
+    struct nv_vi_provider *provider; /* if applications can connect to it or through it */
     uint16_t rx_queues, tx_queues;
     /* The most queues over which it can spread flows, both directions alike; else 0. */
     uint16_t steerable_queues;

@@ -10,8 +10,8 @@ static void visit_at(const struct nv_node *node, const char *reason, const uint6
 
 void nv_visit_port_drops(const struct nv_node *node, const struct nv_port_totals *totals,
                          nv_drop_visitor *visit, void *context) {
-    static const char *const names[NV_TX_DROP_COUNT] = {"tx_full", "tx_too_long", "tx_too_short",
-                                                        "tx_failed", "no_application"};
+    static const char *const names[NV_TX_DROP_COUNT] = {
+        "tx_full", "tx_too_long", "tx_too_short", "tx_failed", "no_application", "no_receive"};
     for (int reason = 0; reason < NV_TX_DROP_COUNT; reason++)
         visit_at(node, names[reason], &totals->tx_dropped[reason], visit, context);
 }

@@ -18,6 +18,7 @@ struct nv_run_options {
     char *const *eal_arguments;
     int eal_argument_count;
     bool may_reload;       /* so a fixed heap needs room for two sets of tables */
+    bool may_serve;        /* other processes, as their VI NIC */
     size_t spare_memory;   /* for later pipelines of the process, if DPDK's heap cannot grow */
     atomic_bool *stopping; /* set it, from any thread or a signal handler, to end the run */
 };
@@ -64,6 +65,9 @@ json_t *nv_pipeline_describe(const struct nv_pipeline *pipeline);
 
 /* Until nv_pipeline_stop(). */
 struct nv_port *nv_pipeline_port(const struct nv_pipeline *pipeline, const struct nv_node *node);
+
+/* NULL unless it serves other processes. A reload may begin or end that. */
+struct nv_vi_agent *nv_pipeline_agent(const struct nv_pipeline *pipeline);
 
 /* What a program gave to `exit`, or 0. */
 int nv_pipeline_exit_status(const struct nv_pipeline *pipeline);

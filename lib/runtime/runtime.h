@@ -147,6 +147,7 @@ struct nv_worker {
     NV_VECTOR(struct nv_timer) timers;
     NV_VECTOR(struct nv_puller) pullers;
     NV_VECTOR(struct nv_pe *) queues;
+    struct nv_vi_nic *nic; /* if it plays the VI NIC */
 
     uint32_t *reentries, own_reentries; /* of NetPEs on a cycle, by the burst in progress */
     uint32_t nested_reentries;
@@ -156,6 +157,7 @@ struct nv_worker {
     uint32_t timing;       /* how many rounds the NetPEs' times in this one stand for; 0 if none */
     uint64_t timed_inside; /* cycles of handlers that the handler being timed has pulled from */
     uint64_t lull_began, cycles_before_lull;
+    struct nv_input_meter nic_meter;
 
     _Alignas(128) struct nv_ledger ledger; /* the monitor's */
     _Atomic uint64_t first_cpu_time;       /* nanoseconds, when its stopwatch started; 0 before */
@@ -174,6 +176,7 @@ struct nv_port_slot {
     char driver[NV_NAME_SIZE];
     bool has_one_sender; /* its own lcore; others reach it by ring */
     uint32_t queues_taken;
+    uint32_t servers;                        /* the pull outputs that lead to a socket */
     struct nv_port_totals totals, inherited; /* at the end, and when a reload passed it on */
     bool can_receive;
     bool spreads;     /* each receive queue is polled by a replica of the NetPE that it leads to */
@@ -206,6 +209,7 @@ struct nv_pipeline {
     NV_VECTOR(struct nv_ring *) rings;
     NV_VECTOR(struct nv_edge *) edges;
     struct nv_monitor *monitor;
+    struct nv_vi_agent *agent; /* a successor that wants one takes it over */
 
     double nanoseconds_per_cycle;
     uint64_t wall_offset; /* wall-clock less monotonic time, at the start */
@@ -265,6 +269,14 @@ void nv_tick(struct nv_pe *pe, uint32_t timer);
 /* builtin_pes.c */
 nv_burst_function nv_run_native, nv_run_queue;
 struct rte_mbuf *nv_queue_take(struct nv_pe *pe);
+
+/* applications.c: serving other processes. The second is for when no worker runs. */
+bool nv_applications_create(struct nv_pipeline *pipeline, struct nv_error *error);
+void nv_applications_adopt(struct nv_pipeline *pipeline);
+/* Once the workers have ended: delivers what is left, and disconnects from the ports. */
+void nv_applications_stop(struct nv_pipeline *pipeline);
+void nv_applications_destroy(struct nv_pipeline *pipeline);
+uint32_t nv_serve_applications(struct nv_worker *worker);
 
 /* coprocessors.c */
 bool nv_coprocessors_create(struct nv_pipeline *pipeline, struct nv_error *error);
