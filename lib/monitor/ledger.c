@@ -17,6 +17,9 @@
 /* As shares of a kind's mean cost. Beyond these, the cause is the traffic and not the machine. */
 #define LEAST_SLOPE 0.6
 #define LEAST_TERCILE 0.85
+/* Of the packets in large bursts, those that must bear out a kind's cost. */
+#define LEAST_SUPPORT 0.15
+#define FAR_MORE 1.5
 
 /* Cycles since the last update. */
 struct window {
@@ -47,6 +50,31 @@ static double cost_when_full(const struct nv_recent_bursts *kind,
     return (cycles + per_packet * fmax(full - size, 0)) / fmax(full, size);
 }
 
+static double mean_size(const struct nv_recent_bursts *kind) {
+    return kind->packets / kind->bursts;
+}
+
+static double mean_cost(const struct nv_recent_bursts *kind) {
+    return kind->cycles / kind->packets;
+}
+
+/*
+ * Whether a kind is cheap for its size and not for its packets, as when a few bursts hold a run of
+ * bare acknowledgements. Then most packets in large bursts cost far more.
+ */
+static bool is_typical(const struct nv_input_account *input, const struct nv_recent_bursts *kind) {
+    double all = 0;
+    double alike = 0;
+    for (const struct nv_recent_bursts *other = input->recent;
+         other < input->recent + NV_BURST_KINDS; other++) {
+        if (!other->packets || mean_size(other) < fmax(mean_size(kind) / M_SQRT2, LARGE_BURST))
+            continue;
+        all += other->packets;
+        alike += mean_cost(other) <= FAR_MORE * mean_cost(kind) ? other->packets : 0;
+    }
+    return alike >= LEAST_SUPPORT * all;
+}
+
 /*
  * A small burst says little about capacity: it bears the whole cost per burst, and its lookups
  * wait for memory one by one. But every interrupt leaves a backlog, so there are large bursts even
@@ -60,13 +88,13 @@ static double cost_at_capacity(const struct nv_input_account *input, double full
     double least = INFINITY;
     for (int kind = 0; kind < NV_BURST_KINDS; kind++) {
         const struct nv_recent_bursts *recent = &input->recent[kind];
-        if (recent->bursts < FEWEST_BURSTS)
+        if (recent->bursts < FEWEST_BURSTS || !is_typical(input, recent))
             continue;
         double cost = cost_when_full(recent, commonest, full);
         /* Backlogs form just when the core is at its slowest, so their mean is too high. */
         double tercile = (double)nv_peek(&input->meter->kinds[kind].tercile) / NV_TERCILE_SCALE;
-        if (recent->packets >= LARGE_BURST * recent->bursts)
-            cost = fmin(cost, fmax(tercile, LEAST_TERCILE * recent->cycles / recent->packets));
+        if (mean_size(recent) >= LARGE_BURST)
+            cost = fmin(cost, fmax(tercile, LEAST_TERCILE * mean_cost(recent)));
         least = fmin(least, cost * (1 + DOUBTED_PACKETS / recent->packets));
     }
     return least;

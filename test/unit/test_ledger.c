@@ -21,9 +21,9 @@ enum {
 
 struct feed {
     double per_burst, per_packet;
-    double miss;  /* a wait for memory, which eight packets of a burst can share */
-    double share; /* of the core's capacity */
-    bool comes_in_bursts;
+    double miss;    /* a wait for memory, which eight packets of a burst can share */
+    double share;   /* of the core's capacity */
+    uint32_t least; /* packets that arrive together */
     double waiting;
     struct nv_input_meter meter;
 };
@@ -84,7 +84,7 @@ static void poll_once(struct core *core) {
     spend(core, EMPTY_POLL);
     for (struct feed *feed = core->feeds; feed < core->feeds + INPUTS; feed++) {
         uint32_t count = (uint32_t)fmin(feed->waiting, BURST);
-        if (count < (feed->comes_in_bursts ? BURST : 1))
+        if (count < NV_MAX(feed->least, 1))
             continue;
         feed->waiting -= count;
         nv_note_work(&core->pe, spend(core, (uint64_t)cost(feed, count)), count, 1,
@@ -201,9 +201,27 @@ static void test_a_rare_long_timer_is_work_and_not_a_preemption(void **state) {
 
 static void test_one_inputs_cheap_bursts_do_not_hide_anothers_cost(void **state) {
     (void)state;
-    struct core core = {.feeds = {{.per_packet = 10, .share = 0.1, .comes_in_bursts = true},
+    struct core core = {.feeds = {{.per_packet = 10, .share = 0.1, .least = BURST},
                                   {.per_burst = 100, .per_packet = 2000, .share = 0.5}}};
     assert_float_equal(simulate(core).load, 60, 5);
+}
+
+static void test_a_few_bursts_of_cheap_packets_do_not_set_the_cost(void **state) {
+    (void)state;
+    enum {
+        FEW = 18,
+        CHEAP = 700
+    };
+    struct core core = {.feeds = {{.per_packet = 2000, .share = 0.8, .least = 40}}};
+    start(&core);
+    struct figures figures;
+    for (int spell = 0; spell < 20; spell++) {
+        spend(&core, (uint64_t)FEW * CHEAP);
+        nv_note_burst(&core.watch, core.now, &core.feeds[0].meter, FEW, BURST);
+        figures = run_for(&core, 20);
+    }
+    assert_float_equal(figures.load, 80, 3);
+    finish(&core);
 }
 
 static void test_cheap_traffic_is_forgotten(void **state) {
@@ -237,6 +255,7 @@ int main(void) {
         cmocka_unit_test(test_time_given_away_is_idle),
         cmocka_unit_test(test_a_rare_long_timer_is_work_and_not_a_preemption),
         cmocka_unit_test(test_one_inputs_cheap_bursts_do_not_hide_anothers_cost),
+        cmocka_unit_test(test_a_few_bursts_of_cheap_packets_do_not_set_the_cost),
         cmocka_unit_test(test_cheap_traffic_is_forgotten),
         cmocka_unit_test(test_drift_of_the_clocks_does_not_hide_a_later_rival),
     };
