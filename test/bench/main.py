@@ -8,6 +8,7 @@ import os
 import pkgutil
 import sys
 import tempfile
+from pathlib import Path
 from typing import Callable, Optional
 
 from measuring import Row, WrongResult
@@ -38,6 +39,8 @@ def describe(name: str, row: Row) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
     parser.add_argument("--json", action="store_true", help="print a list of objects")
+    parser.add_argument("--keep", metavar="FOLDER", type=Path,
+                        help="work in this folder, and leave the configs and inputs there")
     parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(BENCHMARKS))
     arguments = parser.parse_args()
     for name in set(arguments.names) - set(BENCHMARKS):
@@ -49,7 +52,9 @@ def main() -> None:
     results = []
     failed = False
     with tempfile.TemporaryDirectory() as folder:
-        os.chdir(folder)
+        if arguments.keep:
+            arguments.keep.mkdir(parents=True, exist_ok=True)
+        os.chdir(arguments.keep or folder)
         os.environ["XDG_CACHE_HOME"] = folder
         for name in arguments.names or BENCHMARKS:
             try:

@@ -25,7 +25,7 @@ SECONDS = 0.3
 Routes = dict[tuple[int, int], int]
 
 
-def write_routes(rng: random.Random, count: int) -> Routes:
+def write_routes(rng: random.Random, count: int, path: str = "routes.txt") -> Routes:
     """Returns the gateway of each address and length."""
     routes: Routes = {}
     while len(routes) < count:
@@ -33,10 +33,15 @@ def write_routes(rng: random.Random, count: int) -> Routes:
         address = rng.randrange(1 << 24, 224 << 24) & -1 << 32 - length
         if address >> 24 not in (127, 192):
             routes[address, length] = rng.choice(GATEWAYS)
-    Path("routes.txt").write_text("".join(
+    Path(path).write_text("".join(
         f"{socket.inet_ntoa(address.to_bytes(4, 'big'))}/{length} 192.0.2.{gateway}\n"
         for (address, length), gateway in routes.items()))
     return routes
+
+
+def gateway_of(routes: Routes, address: int) -> int:
+    keys = ((address & -1 << 32 - length, length) for length in range(24, 15, -1))
+    return next(routes[key] for key in keys if key in routes)
 
 
 def frame(macs: str, destination: int, ttl: int) -> bytes:
@@ -61,10 +66,6 @@ def router() -> Row:
     destinations = [address | rng.getrandbits(32 - length)
                     for address, length in rng.choices(list(routes), k=PACKETS)]
 
-    def gateway(address: int) -> int:
-        keys = ((address & -1 << 32 - length, length) for length in range(24, 15, -1))
-        return next(routes[key] for key in keys if key in routes)
-
     def ours(device: str, seconds: float) -> float:
         stats = run_netvm(pipeline({"device": device}), seconds, eal)
         if stats["drops"]:
@@ -76,7 +77,8 @@ def router() -> Row:
 
     eal = eal_options(1, MEGABYTES)
     write_pcap("in.pcap", [frame("020000000001020000000002", to, 64) for to in destinations])
-    expected = [frame(f"0200000001{gateway(to):02x}020000000001", to, 63) for to in destinations]
+    expected = [frame(f"0200000001{gateway_of(routes, to):02x}020000000001", to, 63)
+                for to in destinations]
     check_output("netvm", lambda: ours(ONCE, 1), expected)
     check_output("the C peer", lambda: theirs(ONCE, 1), expected)
     return from_pairs("l3fwd's FIB loop in C", 0.85,
