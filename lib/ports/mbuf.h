@@ -37,6 +37,7 @@ struct nv_pools {
     uint32_t cache_size;
     uint32_t meta_size; /* bytes of nv_packet.meta and .info that are in use; may be 0 */
     bool serves_hardware;
+    bool may_be_shared; /* with hardware or another process */
     NV_VECTOR(struct rte_mempool *) pools;
 };
 

@@ -14,6 +14,7 @@ ports_sources = files(
   'generator/sink.c',
   'generator/stream.c',
   'generator/stream_write.c',
+  'heap.c',
   'mbuf.c',
   'port.c',
   'sharing.c',

@@ -1,5 +1,6 @@
 /* Starting DPDK with what the user's options leave unsaid. */
 #include "ports/device_lookup.h"
+#include "ports/heap.h"
 #include "runtime/runtime.h"
 
 #include <rte_eal.h>
@@ -18,7 +19,7 @@ enum {
 
 /* DPDK starts once in a process, and may keep pointers into its arguments. */
 static struct {
-    bool started, failed, cpus_given;
+    bool started, failed, cpus_given, heap_is_private;
     nv_buffer arguments; /* each ends with a zero byte */
     NV_VECTOR(char *) argv;
 } eal;
@@ -120,6 +121,10 @@ static bool initialise(const struct nv_pipeline *pipeline, size_t memory, int fi
                               : "");
     }
     eal.started = true;
+    eal.heap_is_private =
+        !pipeline->pools->may_be_shared &&
+        !USER_GAVE(&pipeline->options, "--vdev", "-a", "--allow", "-b", "--block") &&
+        nv_heap_make_private();
     return parsed + 1 >= count ||
            nv_fail(error, "'%s' is not an EAL option", eal.argv.items[parsed + 1]);
 }
@@ -155,6 +160,10 @@ bool nv_eal_start(struct nv_pipeline *pipeline, size_t memory, struct nv_error *
     uint32_t count = list_cpus(&allowed, cpus, NV_MAX_LCORES);
     if (!eal.started && !initialise(pipeline, memory, cpus[0], error))
         return false;
+    if (eal.heap_is_private && pipeline->pools->may_be_shared)
+        return nv_fail(error,
+                       "a device that maps netvm's memory must be in the process's first pipeline");
+    pipeline->pools->may_be_shared = !eal.heap_is_private;
     /* The EAL pinned this thread, which is no worker, to the first lcore's CPU. */
     sched_setaffinity(0, sizeof allowed, &allowed);
     if (eal.cpus_given)

@@ -1,6 +1,7 @@
 /* How many buffers a pipeline needs, and how large. */
 #include "graph/shards.h"
 #include "ports/device_lookup.h"
+#include "ports/heap.h"
 #include "runtime/runtime.h"
 
 #include <rte_ether.h>
@@ -25,7 +26,7 @@ struct demand {
     uint64_t lcores, descriptors, queued;
     uint32_t largest_mtu;
     uint32_t devices;
-    bool needs_meta, serves_hardware;
+    bool needs_meta, serves_hardware, shares_heap;
 };
 
 static void add_device(const struct nv_node *node, struct demand *demand) {
@@ -37,6 +38,7 @@ static void add_device(const struct nv_node *node, struct demand *demand) {
     demand->largest_mtu = NV_MAX(demand->largest_mtu, device->mtu);
     demand->devices++;
     demand->serves_hardware |= nv_device_is_pci(device->devargs);
+    demand->shares_heap |= !nv_device_takes_private_heap(device->devargs);
 }
 
 static uint64_t count_rings(const struct nv_node *node, const struct nv_terminal *link) {
@@ -82,6 +84,7 @@ size_t nv_size_memory(struct nv_pipeline *pipeline) {
     uint64_t wanted =
         BASE_MBUFS + queued + demand.queued + demand.descriptors + 2 * LCORE_CACHE * demand.lcores;
     pools->serves_hardware = demand.serves_hardware;
+    pools->may_be_shared = demand.shares_heap;
     pools->mbuf_count = graph->mbufs ? graph->mbufs : (uint32_t)NV_MIN(wanted, NV_MOST_MBUFS);
     /* A cache swells to one and a half times its size; all of them must leave half the pool. */
     pools->cache_size =
@@ -113,6 +116,8 @@ bool nv_fit_pools(struct nv_pipeline *pipeline, struct nv_error *error) {
                      graph->info_size, nv_pools_meta_room(pools) - sizeof(struct nv_packet_meta));
     else if (demand.serves_hardware && !pools->serves_hardware)
         nv_error_set(error, "ports: the first PCI device takes a restart");
+    else if (demand.shares_heap && !pools->may_be_shared)
+        nv_error_set(error, "ports: the first device that maps netvm's memory takes a restart");
     else {
         pools->meta_size = NV_MAX(pools->meta_size, meta_size);
         return true;

@@ -56,7 +56,7 @@ static void scan(hs_stream_t *stream, const struct rte_mbuf *packet) {
 }
 
 int main(int argc, char **argv) {
-    int parsed = rte_eal_init(argc, argv);
+    int parsed = start_dpdk(argc, argv);
     require(parsed >= 0 && argc - parsed == 3, "wrong usage; see the source");
     compile_patterns();
     static struct nv_port_spec traffic = {.kind = NV_PORT_GENERATOR};

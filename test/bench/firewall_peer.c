@@ -187,7 +187,7 @@ static uint16_t filter(struct rte_mbuf **packets, uint16_t count, uint32_t now) 
 }
 
 int main(int argc, char **argv) {
-    int parsed = rte_eal_init(argc, argv);
+    int parsed = start_dpdk(argc, argv);
     require(parsed >= 0 && argc - parsed >= 2, "wrong usage; see the source");
     argv += parsed;
     read_rules();

@@ -1,5 +1,7 @@
 """Whole pipelines on one net_pcap port that replays 64-byte packets from memory without end."""
 
+import contextlib
+import ctypes
 import json
 import os
 import re
@@ -7,7 +9,7 @@ import shutil
 import subprocess
 import time
 from pathlib import Path
-from typing import Callable
+from typing import Callable, Iterator
 
 from measuring import (CONFIGS, CPUS, NETVM, ROOT, SECONDS, Json, Row, WrongResult, compare,
                        eal_options, from_pairs, mpps_of_peer, mpps_sent, output_of, run_netvm)
@@ -34,6 +36,17 @@ def check_output(who: str, run: Callable[[], object], expected: list[bytes]) -> 
     run()
     if payloads("out.pcap") != expected:
         raise WrongResult(f"{who} sent the wrong packets")
+
+
+@contextlib.contextmanager
+def no_transparent_pages() -> Iterator[None]:
+    """testpmd cannot have them, so beside it netvm goes without."""
+    set_thp_disable = 41
+    ctypes.CDLL(None).prctl(set_thp_disable, 1, 0, 0, 0)
+    try:
+        yield
+    finally:
+        ctypes.CDLL(None).prctl(set_thp_disable, 0, 0, 0, 0)
 
 
 def testpmd(device: str, seconds: float, options: list[str]) -> float:
@@ -70,6 +83,7 @@ def ours(programs: list[str], expected: list[bytes]) -> Callable[[], float]:
     return lambda: mpps_sent(run_netvm(chain(ENDLESS, programs), SECONDS, eal))
 
 
+@no_transparent_pages()
 def against_testpmd(program: str, mode: str, expected: list[bytes]) -> Row:
     measure_ours = ours([program], expected)
     if not shutil.which("dpdk-testpmd"):

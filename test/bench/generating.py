@@ -3,7 +3,7 @@
 import shutil
 from typing import Callable
 
-from forwarding import MBUFS, testpmd
+from forwarding import MBUFS, no_transparent_pages, testpmd
 from measuring import SECONDS, Json, Row, WrongResult, eal_options, from_pairs, mpps_sent, run_netvm
 from pcaps import payloads
 
@@ -41,6 +41,7 @@ def fastest_options() -> list[str]:
     return max(candidates, key=lambda options: testpmd(NULL + ",no-rx=1", 0.3, options))
 
 
+@no_transparent_pages()
 def generator() -> Row:
     check_flows("netvm", lambda: ours(WRITER, CHECK_SECONDS))
     if not shutil.which("dpdk-testpmd"):

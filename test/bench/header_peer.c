@@ -39,7 +39,7 @@ static NV_ALWAYS_INLINE uint64_t forward(struct nv_port *port, bool wraps, doubl
 }
 
 int main(int argc, char **argv) {
-    int parsed = rte_eal_init(argc, argv);
+    int parsed = start_dpdk(argc, argv);
     require(parsed >= 0 && parsed + 4 == argc,
             "usage: bench_header_peer EAL-OPTIONS -- DEVARGS wrap|unwrap SECONDS");
     argv += parsed;

@@ -193,7 +193,7 @@ static __rte_noinline void reflect(struct rte_mbuf **packets, uint16_t count) {
 }
 
 int main(int argc, char **argv) {
-    int parsed = rte_eal_init(argc, argv);
+    int parsed = start_dpdk(argc, argv);
     require(parsed >= 0 && (argc - parsed == 2 || argc - parsed == 4),
             "wrong usage; see the source");
     argv += parsed;

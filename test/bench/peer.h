@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/clock.h"
+#include "ports/heap.h"
 #include "ports/port.h"
 
 #include <stdlib.h>
@@ -9,6 +10,14 @@
 static inline void require(bool condition, const char *cause) {
     if (!condition)
         rte_exit(EXIT_FAILURE, "%s\n", cause);
+}
+
+/* As rte_eal_init(), and with the kind of pages that netvm has. */
+static inline int start_dpdk(int argc, char **argv) {
+    int parsed = rte_eal_init(argc, argv);
+    if (parsed >= 0)
+        nv_heap_make_private();
+    return parsed;
 }
 
 static inline struct nv_port *start_port(const struct nv_port_spec *spec) {

@@ -5,7 +5,7 @@
  * Prints the packets sent and the seconds taken, as JSON.
  */
 #include "base/clock.h"
-#include "ports/mbuf.h"
+#include "peer.h"
 
 #include <rte_ethdev.h>
 #include <rte_ring.h>
@@ -51,7 +51,7 @@ static void receive(double seconds) {
     received_all = true;
 }
 
-static bool start_port(uint16_t port, struct rte_mempool *pool) {
+static bool set_up_port(uint16_t port, struct rte_mempool *pool) {
     return rte_eth_dev_configure(port, 1, 1, &(struct rte_eth_conf){0}) == 0 &&
            rte_eth_rx_queue_setup(port, 0, DESCRIPTORS, 0, NULL, pool) == 0 &&
            rte_eth_tx_queue_setup(port, 0, DESCRIPTORS, 0, NULL) == 0 &&
@@ -59,7 +59,7 @@ static bool start_port(uint16_t port, struct rte_mempool *pool) {
 }
 
 int main(int argc, char **argv) {
-    int parsed = rte_eal_init(argc, argv);
+    int parsed = start_dpdk(argc, argv);
     if (parsed < 0 || parsed + 2 != argc || rte_lcore_count() != 2)
         rte_exit(EXIT_FAILURE, "usage: bench_ring_peer EAL-OPTIONS -- SECONDS, on two lcores\n");
     /* The same pool as netvm's, with its layout and cache size. */
@@ -68,7 +68,7 @@ int main(int argc, char **argv) {
     struct rte_mempool *pool = nv_pools_get(&pools, 0, NV_SEGMENT_SIZE, &error);
     ring = rte_ring_create("ring", RING_SIZE, SOCKET_ID_ANY,
                            RING_F_SP_ENQ | RING_F_SC_DEQ | RING_F_EXACT_SZ);
-    if (!pool || !ring || !start_port(0, pool))
+    if (!pool || !ring || !set_up_port(0, pool))
         rte_exit(EXIT_FAILURE, "cannot set up the pool, the ring or the port\n");
     double start = nv_monotonic_seconds();
     rte_eal_mp_remote_launch(transmit, NULL, SKIP_MAIN);

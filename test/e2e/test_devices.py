@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import signal
 import subprocess
 from pathlib import Path
@@ -10,7 +11,8 @@ import pytest
 
 import traffic
 from pcaps import numbered, payloads, write_pcap
-from support import CONFIGS, FORWARD, on_both_engines, refusal, run_config, wait_for, write_config
+from support import (CONFIGS, FORWARD, Running, on_both_engines, refusal, run_config, wait_for,
+                     write_config)
 
 
 @contextlib.contextmanager
@@ -107,3 +109,26 @@ def test_a_missing_device_names_the_cure_and_touches_no_output(device, cure):
     message = refusal("run", write_config(config), "--duration", 1)
     assert "config.json: ports.nic: " in message and cure in message
     assert Path("old.pcap").read_text() == "precious" and not os.path.exists("new.pcap")
+
+
+def test_a_device_that_maps_the_heap_finds_the_packets_there():
+    packets = numbered(100)
+    write_pcap("in.pcap", packets)
+    with testpmd("net_vhost0,iface=vhost.sock"):
+        run_config({"ports": {"file": {"read": "in.pcap", "write": "out.pcap"},
+                              "peer": {"device": "net_virtio_user0,path=vhost.sock"}},
+                    "links": ["file <-> peer"]})
+    assert payloads("out.pcap") == [packet[6:12] + packet[:6] + packet[12:] for packet in packets]
+
+
+@pytest.mark.skipif(not Path("/sys/kernel/mm/transparent_hugepage").exists(),
+                    reason="the kernel has no transparent huge pages")
+def test_otherwise_the_heap_asks_for_transparent_huge_pages():
+    config = {"ports": {"in": {"generate": {"rate": 10}}, "out": {"device": "net_null0"}},
+              "links": ["in -> out"]}
+    with Running(config, "--", "--no-huge", "-m", "200") as run:
+        mappings = re.findall(r"^Size: +(\d+) kB$.*?^VmFlags:([^\n]*)",
+                              Path(f"/proc/{run.process.pid}/smaps").read_text(), re.M | re.S)
+        assert any(int(size) == 200 << 10 and " hg" in flags for size, flags in mappings)
+        assert "maps netvm's memory takes a restart" in refusal(
+            "ctl", "reload", "--set", "ports.out.device=net_virtio_user0,path=vhost.sock")
