@@ -82,25 +82,38 @@ static NV_ALWAYS_INLINE void nv_track_tercile(uint64_t *tercile, uint64_t span, 
     *tercile = NV_TERCILE_SCALE * span < now * count ? now - now / 32 : now + now / 64;
 }
 
-/* The time since the mark went on 1 to `most` packets, of at most 64. */
-static NV_ALWAYS_INLINE void nv_note_burst(struct nv_stopwatch *watch, uint64_t now,
-                                           struct nv_input_meter *input, uint32_t count,
-                                           uint32_t most) {
+/* The time since the mark went on bursts of 1 to `most` packets. Only in a backlog are they
+ * several. */
+static NV_ALWAYS_INLINE void nv_note_bursts(struct nv_stopwatch *watch, uint64_t now,
+                                            struct nv_input_meter *input, uint32_t bursts,
+                                            uint32_t count, uint32_t most) {
     uint64_t span = nv_lap(watch, now);
-    bool is_full = count == most;
+    bool is_full = count == bursts * most;
     int size = 31 - __builtin_clz(count) + (watch->overran ? NV_AFTER_OVERRUN : 0);
-    struct nv_meter *kind = &input->kinds[is_full && input->was_full ? NV_BACKLOG : size];
+    struct nv_meter *kind = &input->kinds[count >= most && input->was_full ? NV_BACKLOG : size];
     input->was_full = is_full;
     input->most = most;
     struct nv_tally *tally = &kind->tally;
-    watch->overran = nv_is_overrun(&kind->usual, span, watch->slack);
+    watch->overran = nv_is_overrun(&kind->usual, bursts > 1 ? span / bursts : span, watch->slack);
     if (nv_unlikely(watch->overran))
         tally = &input->overruns;
     else
         nv_track_tercile(&kind->tercile, span, count);
-    tally->bursts++;
+    tally->bursts += bursts;
     tally->packets += count;
     tally->cycles += span;
+}
+
+static NV_ALWAYS_INLINE void nv_note_burst(struct nv_stopwatch *watch, uint64_t now,
+                                           struct nv_input_meter *input, uint32_t count,
+                                           uint32_t most) {
+    nv_note_bursts(watch, now, input, 1, count, most);
+}
+
+/* Whether the input has a backlog of bursts so quick that timing each would slow it. */
+static NV_ALWAYS_INLINE bool nv_is_racing(const struct nv_stopwatch *watch,
+                                          const struct nv_input_meter *input) {
+    return input->was_full && input->kinds[NV_BACKLOG].usual < watch->slack * 3 / 4;
 }
 
 /* One span, on `units` packets, that stands for `weight` like it. */

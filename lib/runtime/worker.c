@@ -21,6 +21,8 @@ enum {
      */
     QUICK_ROUND_MICROSECONDS = 20,
     TIMED_ONE_IN = 61,
+    /* Taken in a row from one input, and timed together. They fit in a quick round. */
+    RACING_BURSTS = 4,
 };
 
 void nv_wake_control(const struct nv_pipeline *pipeline) {
@@ -77,29 +79,39 @@ static void note_end(struct nv_worker *worker, struct nv_source *source) {
 }
 
 static NV_ALWAYS_INLINE uint32_t poll_source(struct nv_worker *worker, struct nv_source *source,
-                                             uint16_t most) {
+                                             uint16_t most, uint32_t most_bursts) {
     struct rte_mbuf *packets[NV_BURST];
     struct nv_port *port = source->port;
-    uint32_t count = port->ops->receive(port, source->queue, packets, most);
-    if (count) {
+    uint32_t total = 0;
+    uint32_t bursts = 0;
+    for (uint32_t count = most; count == most && bursts < most_bursts && !port->drained;
+         bursts++, total += count) {
+        count = port->ops->receive(port, source->queue, packets, most);
+        if (!count)
+            break;
         for (uint32_t i = 0; source->meta_end && i < count; i++)
             memset((char *)&nv_packet_of(packets[i])->meta + source->meta_start, 0,
                    source->meta_end - source->meta_start);
         source->received += count;
         *worker->reentries = 0;
         source->edge->deliver(source->edge, packets, count);
-        nv_end_burst(worker, &source->meter, count, most);
     }
+    if (total)
+        nv_note_bursts(&worker->watch, rte_rdtsc(), &source->meter, bursts, total, most);
     if (nv_unlikely(port->drained))
         note_end(worker, source);
-    return count;
+    return total;
 }
 
 static uint32_t poll_live(struct nv_worker *worker) {
+    /* Rings and queues are served one burst a round, and must keep up with what feeds them. */
+    bool may_race = !worker->rings.count && !worker->pullers.count;
     uint32_t count = 0;
-    nv_each (source, &worker->sources)
+    nv_each (source, &worker->sources) {
+        bool races = may_race && nv_is_racing(&worker->watch, &source->meter);
         if (!source->ended)
-            count += poll_source(worker, source, source->burst);
+            count += poll_source(worker, source, source->burst, races ? RACING_BURSTS : 1);
+    }
     return count;
 }
 
@@ -131,8 +143,8 @@ static uint32_t poll_replay(struct nv_worker *worker) {
         return 0;
     if (graph->clocked && time != UINT64_MAX)
         nv_advance_clock(worker, time);
-    uint32_t count =
-        poll_source(worker, source, worker->sources.count > 1 || graph->lock_step ? 1 : NV_BURST);
+    uint32_t count = poll_source(worker, source,
+                                 worker->sources.count > 1 || graph->lock_step ? 1 : NV_BURST, 1);
     if (graph->clocked && count)
         nv_pull_all(worker);
     return count;
@@ -143,7 +155,7 @@ static uint32_t wind_down(struct nv_worker *worker, bool replays) {
     uint32_t count = 0;
     nv_each (source, &worker->sources)
         if (!worker->quiet && nv_node_is(source->node, NV_PORT_SOCKET))
-            count += poll_source(worker, source, NV_BURST);
+            count += poll_source(worker, source, NV_BURST, 1);
     worker->quiet = !count;
     if (worker->pipeline->halting)
         worker->halted = true;
