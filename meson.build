@@ -9,11 +9,14 @@ project(
 cc = meson.get_compiler('c')
 compiler_dir = get_option('libexecdir') / 'netvm'
 data_dir = get_option('datadir') / 'netvm'
-add_project_arguments(
+defines = [
   '-D_GNU_SOURCE',
   '-DNETVM_VERSION="@0@"'.format(meson.project_version()),
   '-DNETVM_COMPILER_DIR="@0@/"'.format(get_option('prefix') / compiler_dir),
   '-DNETVM_CONFIGS_DIR="@0@/configs/"'.format(get_option('prefix') / data_dir),
+]
+add_project_arguments(
+  defines,
   '-Wshadow',
   '-Wstrict-prototypes',
   '-Wmissing-prototypes',
@@ -30,17 +33,21 @@ pfm = cc.find_library('pfm', has_headers: 'perfmon/pfmlib.h')
 httpd = dependency('libmicrohttpd', version: '>=0.9.71', include_type: 'system')
 curses = dependency('ncursesw', include_type: 'system')
 
-# An unversioned llvm-config is often older than the newest one installed.
-llvm_config = find_program(
-  'llvm-config-19', 'llvm-config-18', 'llvm-config-17', 'llvm-config-16', 'llvm-config-15',
-  'llvm-config',
-  version: '>=15',
-)
-llvm_libdir = run_command(llvm_config, '--libdir', check: true).stdout().strip()
-llvm = declare_dependency(
-  compile_args: ['-isystem', run_command(llvm_config, '--includedir', check: true).stdout().strip()],
-  link_args: ['-L' + llvm_libdir] + run_command(llvm_config, '--libs', check: true).stdout().split(),
-)
+if get_option('llvm')
+  # An unversioned llvm-config is often older than the newest one installed.
+  llvm_config = find_program(
+    'llvm-config-19', 'llvm-config-18', 'llvm-config-17', 'llvm-config-16', 'llvm-config-15',
+    'llvm-config',
+    version: '>=15',
+  )
+  llvm_libdir = run_command(llvm_config, '--libdir', check: true).stdout().strip()
+  llvm_includes = run_command(llvm_config, '--includedir', check: true).stdout().strip()
+  llvm_libs = run_command(llvm_config, '--libs', check: true).stdout().split()
+  llvm = declare_dependency(
+    compile_args: ['-isystem', llvm_includes],
+    link_args: ['-L' + llvm_libdir] + llvm_libs,
+  )
+endif
 
 subdir('coprocessors')
 subdir('lib')
@@ -72,13 +79,15 @@ libnetvm = shared_library(
   version: '1.0.0',
   install: true,
 )
-netvm_jit = executable(
-  'netvm-jit',
-  netvm_jit_sources,
-  dependencies: code_generator,
-  install: true,
-  install_dir: compiler_dir,
-)
+if get_option('llvm')
+  netvm_jit = executable(
+    'netvm-jit',
+    netvm_jit_sources + llvm_sources,
+    dependencies: [core, llvm],
+    install: true,
+    install_dir: compiler_dir,
+  )
+endif
 
 install_headers('include/netvm.h', 'include/netvm_coprocessor.h')
 import('pkgconfig').generate(

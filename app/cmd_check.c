@@ -1,5 +1,7 @@
+#include "base/log.h"
 #include "base/text.h"
 #include "cli.h"
+#include "graph/precompiled.h"
 
 #include <stdio.h>
 
@@ -9,13 +11,18 @@ static bool check_config(const char *path, char *const *overrides, size_t overri
     struct nv_graph graph = {.stopping = &never};
     bool valid = nv_graph_load_config(&graph, path, overrides, override_count, error) &&
                  nv_graph_finish(&graph, NV_TO_CHECK, error);
+    if (valid)
+        nv_graph_check_images(&graph);
     nv_graph_free(&graph);
     return valid;
 }
 
 static bool check_program(const char *path, const char *netpdl, struct nv_error *error) {
     struct nv_graph graph = {0};
-    bool valid = load_alone(&graph, path, netpdl, error) != NULL;
+    const struct nv_node *node = load_alone(&graph, path, netpdl, error);
+    bool valid = node != NULL;
+    if (valid && node->object && !nv_object_runs_here(node->object, error))
+        nv_warn("%s", error->message);
     nv_graph_free(&graph);
     return valid;
 }

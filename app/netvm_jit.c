@@ -24,7 +24,11 @@ static bool serve(nv_buffer *request, struct ir_program *program, nv_buffer *out
         return nv_fail(error, "cannot read the request: %s", strerror(cause));
     struct nv_wire_reader in = {.bytes = request->items, .size = request->count};
     enum nv_jit_output kind = nv_wire_get_at_most(&in, NV_JIT_ASSEMBLY);
-    return ir_deserialize(&in, program, error) && nv_llvm_compile(program, kind, output, error) &&
+    char target[NV_NAME_SIZE];
+    nv_wire_get_string(&in, target, sizeof target);
+    if (*target && !nv_target_named(target))
+        return nv_fail(error, "the request comes from another build of netvm");
+    return ir_deserialize(&in, program, error) && nv_llvm_compile(program, nv_target_named(target), kind, output, error) &&
            nv_file_write("-", output->items, output->count, error);
 }
 

@@ -8,20 +8,29 @@ foreach folder : [
   subdir(folder)
 endforeach
 
+configure_file(
+  output: 'build_options.h',
+  configuration: {'NETVM_HAS_LLVM': get_option('llvm').to_int()},
+)
+engine_digest = custom_target(
+  output: 'engine_digest.h',
+  depfile: 'engine_digest.d',
+  command: [files('../scripts/engine-digest'), '@OUTPUT@', '@DEPFILE@'],
+)
+
 # Everything that works without DPDK.
 core_deps = [jansson, pcap, zlib, xml, maths, dependency('libhs', include_type: 'system')]
 core = declare_dependency(
   link_with: static_library(
     'core',
     base_sources + ir_sources + lang_sources + interp_sources + jit_sources + capture_sources,
+    engine_digest,
     include_directories: lib_include,
     dependencies: core_deps,
   ),
   include_directories: lib_include,
   dependencies: core_deps,
 )
-
-code_generator = declare_dependency(sources: llvm_sources, dependencies: [core, llvm])
 
 monitoring_deps = [core, pfm, dependency('threads')]
 monitoring = declare_dependency(

@@ -60,9 +60,12 @@ in_spare_time() (
 build_in() {
     local folder=$root/$1
     shift
-    install_packages gcc libc6-dev meson ninja-build pkgconf libdpdk-dev llvm-19-dev \
+    local compiler=(llvm-19-dev) scanner=libhyperscan-dev
+    [[ " $* " == *" -Dllvm=false "* ]] && compiler=()
+    [[ $(uname -m) == x86_64 ]] || scanner=libvectorscan-dev
+    install_packages gcc libc6-dev meson ninja-build pkgconf libdpdk-dev "${compiler[@]}" \
         libjansson-dev libpcap-dev libbpf-dev libxdp-dev libnuma-dev zlib1g-dev \
-        libhyperscan-dev libpcre2-dev libxml2-dev libpfm4-dev libncurses-dev libmicrohttpd-dev
+        $scanner libpcre2-dev libxml2-dev libpfm4-dev libncurses-dev libmicrohttpd-dev
     local log setup=(meson setup "$folder" "$root" "$@")
     [[ -f $folder/build.ninja ]] && setup=(meson configure "$folder" "$@")
     if [[ -d $folder && ! -w $folder ]]; then

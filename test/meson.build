@@ -18,6 +18,29 @@ foreach name : ['sessions', 'shout']
   executable(name, '../examples' / name + '.c', dependencies: public)
 endforeach
 
+describe = executable('describe', 'foreign/describe.c', dependencies: runtime)
+
+cross_compiler = find_program('aarch64-linux-gnu-gcc', required: false)
+if cross_compiler.found()
+  runner_base = []
+  foreach name : ['checksum', 'error', 'file', 'log', 'memory', 'packet', 'text', 'vector', 'wire']
+    runner_base += files('../lib/base' / name + '.c')
+  endforeach
+  runner = custom_target(
+    output: 'runner-aarch64',
+    input: files('foreign/runner.c', 'unit/harness.c') + runner_base + ir_sources + interp_sources
+      + jit_sources + files('../lib/base/installation.c'),
+    depends: engine_digest,
+    command: [
+      cross_compiler, '-static', '-ffunction-sections', '-Wl,--gc-sections', defines,
+      '-I' + meson.current_source_dir() / 'foreign/include', '-I@SOURCE_ROOT@/lib',
+      '-I@SOURCE_ROOT@/include', '-I@BUILD_ROOT@/lib', '@INPUT@', '-o', '@OUTPUT@',
+    ],
+    build_by_default: true,
+  )
+  alias_target('foreign', describe, runner)
+endif
+
 subdir('coprocessors')
 foreach name : coprocessor_tests
   executable(

@@ -1,6 +1,7 @@
 #include "base/installation.h"
 
 #include "base/file.h"
+#include "build_options.h"
 
 #include <dlfcn.h>
 #include <link.h>
@@ -34,6 +35,10 @@ bool nv_find_compiler(char path[PATH_MAX], struct nv_error *error) {
     /* The top of a build folder; then libexec, as seen from bin, lib and a multiarch lib. */
     static const char *const places[] = {
         "./", "../", "../libexec/netvm/", "../../libexec/netvm/", NETVM_COMPILER_DIR, NULL};
+    if (!NETVM_HAS_LLVM)
+        return nv_fail(error,
+                       "this netvm was built without LLVM; one that has it can compile ahead "
+                       "of time, with `netvm compile --target`");
     char own[PATH_MAX];
     find_self(own);
     return find(own, places, "netvm-jit", X_OK, path) ||

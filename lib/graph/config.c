@@ -241,10 +241,18 @@ static bool add_links(struct nv_graph *graph, const json_t *root, struct nv_erro
     return true;
 }
 
+static bool parse_object_path(struct nv_graph *graph, const json_t *runtime,
+                              struct nv_error *error) {
+    const char *path = NULL;
+    return nv_json_string(runtime, "code", &path, error) &&
+           (!path || (graph->object_path = nv_path_beside(graph->config_path, path)) ||
+            nv_fail_memory(error));
+}
+
 static bool parse_settings(struct nv_graph *graph, const json_t *root, struct nv_error *error) {
     static const char *const keys[] = {"ports",   "pes",     "links",   "coprocessors",
                                        "runtime", "version", "$schema", NULL};
-    static const char *const runtime_keys[] = {"mbufs", "ring_size", "idle_sleep_us", NULL};
+    static const char *const runtime_keys[] = {"mbufs", "ring_size", "idle_sleep_us", "code", NULL};
     uint32_t version = CONFIG_VERSION;
     json_t *runtime = NULL;
     if (!json_is_object(root))
@@ -261,6 +269,7 @@ static bool parse_settings(struct nv_graph *graph, const json_t *root, struct nv
     if (!nv_json_get(root, "ports"))
         return nv_fail(error, "ports: the key is missing");
     return (nv_json_check_keys(runtime, runtime_keys, error) &&
+            parse_object_path(graph, runtime, error) &&
             nv_json_u32(runtime, "mbufs", FEWEST_MBUFS, NV_MOST_MBUFS, &graph->mbufs, error) &&
             nv_json_u32(runtime, "idle_sleep_us", 0, LONGEST_SLEEP_MICROSECONDS,
                         &graph->idle_sleep_us, error) &&

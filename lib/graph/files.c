@@ -60,7 +60,7 @@ static bool same_output(const char *a, const char *b) {
 
 static bool spares_inputs_and_captures(const struct nv_graph *graph, const struct nv_node *writer,
                                        const char *path, struct nv_error *error) {
-    bool is_input = overwrites(path, graph->config_path);
+    bool is_input = overwrites(path, graph->config_path) || overwrites(path, graph->object_path);
     nv_each (entry, &graph->nodes) {
         const struct nv_node *node = *entry;
         const struct nv_capture_spec *capture = &node->port.capture;

@@ -3,6 +3,7 @@
 
 #include "base/log.h"
 #include "graph/coprocessors.h"
+#include "graph/precompiled.h"
 #include "graph/shards.h"
 
 #include <string.h>
@@ -128,8 +129,8 @@ bool nv_graph_finish(struct nv_graph *graph, enum nv_finish_purpose purpose,
         if (!nv_graph_join_replicas(graph, *node, error))
             return false;
     trace_packets(graph);
-    if (!check_ports(graph, error) || !size_memories(graph, error) ||
-        !nv_graph_check_outputs(graph, purpose, error) ||
+    if (!check_ports(graph, error) || !nv_graph_load_object(graph, error) ||
+        !size_memories(graph, error) || !nv_graph_check_outputs(graph, purpose, error) ||
         !nv_graph_open_inputs(graph, purpose, error) || !nv_graph_apply_link_types(graph, error))
         return false;
     nv_each (entry, &graph->nodes) {

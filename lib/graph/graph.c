@@ -2,6 +2,7 @@
 
 #include "base/text.h"
 #include "graph/coprocessors.h"
+#include "graph/precompiled.h"
 #include "lang/load.h"
 #include "lang/netpfl/rules.h"
 
@@ -28,6 +29,7 @@ void nv_node_free(struct nv_node *node) {
     free(node->terminals.items);
     free(node->program_path);
     free(node->filter);
+    nv_object_free(node->object);
     free(node->netpdl_path);
     netpfl_free(node->rules);
     free(node);
@@ -40,6 +42,8 @@ void nv_graph_free(struct nv_graph *graph) {
     if (graph->config)
         free((char *)graph->config_path);
     json_decref(graph->config);
+    free(graph->object_path);
+    nv_object_free(graph->object);
     nv_graph_free_coprocessors(graph);
     free(graph->nodes.items);
     *graph = (struct nv_graph){0};
@@ -158,7 +162,9 @@ struct nv_node *nv_graph_add_program(struct nv_graph *graph, const char *name, c
     node->netpdl_path = netpdl ? strdup(netpdl) : NULL;
     bool loaded =
         unless_out_of_memory(node, node->program_path && (node->netpdl_path || !netpdl), error) &&
-        nv_load_program(path, options, &node->module, &node->rules, error) &&
+        (nv_is_native_object(path)
+             ? nv_node_load_object(node, options, error)
+             : nv_load_program(path, options, &node->module, &node->rules, error)) &&
         nv_graph_bind_coprocessors(graph, node, coprocessors, error);
     return loaded ? lower(node, error) : NULL;
 }

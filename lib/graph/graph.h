@@ -67,6 +67,7 @@ struct nv_node {
     uint32_t queue_capacity;
     struct netvm_native native; /* its `handle` and `user` only */
 
+    struct nv_object *object; /* what its program came in, if that was compiled ahead of time */
     char *netpdl_path;
     struct netpfl_rules *rules; /* what its program was made from, if that was NetPFL */
 
@@ -97,6 +98,8 @@ struct nv_graph {
     const atomic_bool *stopping;
     NV_VECTOR(struct nv_node *) nodes;
     NV_VECTOR(struct nv_coprocessor *) coprocessors;
+    char *object_path; /* of code compiled ahead of time, which nv_graph_finish() reads */
+    struct nv_object *object;
     uint32_t link_count;
     uint32_t mbufs, ring_size; /* 0 leaves the choice to the runtime */
     uint32_t idle_sleep_us;    /* the longest that an idle worker sleeps; 0 to poll */

@@ -11,6 +11,7 @@ graph_sources = files(
   'links.c',
   'override.c',
   'placement.c',
+  'precompiled.c',
   'rules.c',
   'shards.c',
   'stock.c',

@@ -5,6 +5,7 @@
 #include "base/macros.h"
 #include "base/wire.h"
 
+#include <dirent.h>
 #include <fcntl.h>
 #include <limits.h>
 #include <stdio.h>
@@ -17,6 +18,7 @@
 enum {
     SLOTS = 1024,
     MAX_ENTRY_BYTES = 4 << 20,
+    MAX_SYMBOL_FILES = 1024,
 };
 
 struct slot {
@@ -53,7 +55,7 @@ static int open_private_folder(void) {
 }
 
 static bool append_cpu_identity(nv_buffer *key) {
-    static const char *const fields[] = {"vendor_id", "cpu family", "model", "flags"};
+    static const char *const fields[] = {"vendor_id", "cpu family", "model", "flags", "Features", "CPU implementer", "CPU part"};
     FILE *info = fopen("/proc/cpuinfo", "re");
     if (!info)
         return false;
@@ -117,16 +119,16 @@ bool nv_jit_cache_get(const char *compiler, const nv_buffer *request, nv_buffer 
     return found;
 }
 
-static void store(const struct slot *slot, const nv_buffer *entry) {
-    char temporary[64];
-    snprintf(temporary, sizeof temporary, "%s.%d", slot->name, (int)gettid());
-    int fd = openat(slot->folder, temporary, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
+static void store(int folder, const char *name, const nv_buffer *entry) {
+    char temporary[NAME_MAX + 1];
+    snprintf(temporary, sizeof temporary, "%s.%d", name, (int)gettid());
+    int fd = openat(folder, temporary, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
     if (fd < 0)
         return;
     bool written = nv_write_all(fd, entry->items, entry->count) == 0;
     close(fd);
-    if (!written || renameat(slot->folder, temporary, slot->folder, slot->name) != 0)
-        unlinkat(slot->folder, temporary, 0);
+    if (!written || renameat(folder, temporary, folder, name) != 0)
+        unlinkat(folder, temporary, 0);
 }
 
 void nv_jit_cache_put(const char *compiler, const nv_buffer *request, const nv_buffer *object) {
@@ -137,8 +139,66 @@ void nv_jit_cache_put(const char *compiler, const nv_buffer *request, const nv_b
         nv_wire_put_bytes(&entry, object->items, object->count);
         nv_wire_put_u32(&entry, nv_crc32(0, object->items, object->count));
         if (!entry.failed && entry.count <= MAX_ENTRY_BYTES)
-            store(&slot, &entry);
+            store(slot.folder, slot.name, &entry);
     }
     nv_buffer_free(&entry);
     close_slot(&slot);
+}
+
+static void drop_oldest_if_full(DIR *folder) {
+    char oldest[NAME_MAX + 1] = "";
+    time_t earliest = 0;
+    uint32_t count = 0;
+    struct stat status;
+    for (const struct dirent *entry; (entry = readdir(folder));) {
+        if (fstatat(dirfd(folder), entry->d_name, &status, 0) != 0 || !S_ISREG(status.st_mode))
+            continue;
+        if (count++ && status.st_mtime >= earliest)
+            continue;
+        earliest = status.st_mtime;
+        snprintf(oldest, sizeof oldest, "%s", entry->d_name);
+    }
+    if (count >= MAX_SYMBOL_FILES)
+        unlinkat(dirfd(folder), oldest, 0);
+}
+
+static int open_if_same(int folder, const char *name, const nv_buffer *file) {
+    nv_buffer found = {0};
+    int fd = openat(folder, name, O_RDONLY | O_CLOEXEC);
+    if (fd >= 0 && (nv_read_all(fd, file->count, &found) != 0 || found.count != file->count ||
+                    memcmp(found.items, file->items, file->count) != 0)) {
+        close(fd);
+        fd = -1;
+    }
+    nv_buffer_free(&found);
+    return fd;
+}
+
+static DIR *open_symbol_folder(void) {
+    int cache = open_private_folder();
+    if (cache < 0)
+        return NULL;
+    mkdirat(cache, "symbols", 0700);
+    int fd = openat(cache, "symbols", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    close(cache);
+    DIR *folder = fd >= 0 ? fdopendir(fd) : NULL;
+    if (!folder && fd >= 0)
+        close(fd);
+    return folder;
+}
+
+int nv_jit_cache_keep_symbols(const char *name, const nv_buffer *file) {
+    DIR *folder = file->count <= MAX_ENTRY_BYTES ? open_symbol_folder() : NULL;
+    if (!folder)
+        return -1;
+    int fd = open_if_same(dirfd(folder), name, file);
+    if (fd < 0) {
+        drop_oldest_if_full(folder);
+        store(dirfd(folder), name, file);
+        fd = open_if_same(dirfd(folder), name, file);
+    }
+    if (fd >= 0)
+        futimens(fd, NULL);
+    closedir(folder);
+    return fd;
 }

@@ -96,36 +96,47 @@ static bool run_compiler(const struct compiler *compiler, const nv_buffer *reque
     return done;
 }
 
-static bool prepare(const struct ir_program *program, enum nv_jit_output kind,
-                    char compiler[PATH_MAX], nv_buffer *request, struct nv_error *error) {
+static bool prepare(const struct ir_program *program, const struct nv_target *target,
+                    enum nv_jit_output kind, char compiler[PATH_MAX], nv_buffer *request,
+                    struct nv_error *error) {
     nv_wire_put_u32(request, kind);
+    nv_wire_put_string(request, target ? target->name : "");
     ir_serialize(program, request);
     return request->failed ? nv_fail_memory(error) : nv_find_compiler(compiler, error);
 }
 
-bool nv_jit_compile(const struct ir_program *program, enum nv_jit_output kind, nv_buffer *output,
-                    struct nv_error *error) {
+bool nv_jit_compile(const struct ir_program *program, const struct nv_target *target,
+                    enum nv_jit_output kind, nv_buffer *output, struct nv_error *error) {
     struct compiler compiler = {0};
     nv_buffer request = {0};
-    bool compiled = prepare(program, kind, compiler.path, &request, error) &&
+    bool compiled = prepare(program, target, kind, compiler.path, &request, error) &&
                     run_compiler(&compiler, &request, output, error);
     nv_buffer_free(&request);
     return compiled;
 }
 
-bool nv_jit_load(const struct ir_program *program, const atomic_bool *stopping,
-                 struct nv_native_code *code, struct nv_error *error) {
+bool nv_jit_build(const struct ir_program *program, const struct nv_target *target,
+                  const atomic_bool *stopping, struct nv_image *image, struct nv_error *error) {
     struct compiler compiler = {.stopping = stopping};
     nv_buffer request = {0};
     nv_buffer object = {0};
-    bool loaded = prepare(program, NV_JIT_OBJECT, compiler.path, &request, error);
-    if (loaded && !nv_jit_cache_get(compiler.path, &request, &object)) {
-        loaded = run_compiler(&compiler, &request, &object, error);
-        if (loaded)
+    bool built = prepare(program, target, NV_JIT_OBJECT, compiler.path, &request, error);
+    if (built && !nv_jit_cache_get(compiler.path, &request, &object)) {
+        built = run_compiler(&compiler, &request, &object, error);
+        if (built)
             nv_jit_cache_put(compiler.path, &request, &object);
     }
-    loaded = loaded && nv_native_code_load(&object, code, error);
+    built = built && nv_image_link(&object, image, error);
     nv_buffer_free(&request);
     nv_buffer_free(&object);
+    return built;
+}
+
+bool nv_jit_load(const struct ir_program *program, const atomic_bool *stopping,
+                 struct nv_native_code *code, struct nv_error *error) {
+    struct nv_image image = {0};
+    bool loaded = nv_jit_build(program, NULL, stopping, &image, error) &&
+                  nv_native_code_load(&image, NULL, code, error);
+    nv_buffer_free(&image.bytes);
     return loaded;
 }

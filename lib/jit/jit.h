@@ -6,33 +6,27 @@
  */
 #pragma once
 
-#include "interp/machine.h"
+#include "jit/image.h"
+#include "jit/target.h"
 
 #include <stdatomic.h>
-
-/* Followed by a name from ir_handler_names. */
-#define NV_JIT_SYMBOL_PREFIX "netvm_"
 
 enum nv_jit_output {
     NV_JIT_OBJECT,
     NV_JIT_ASSEMBLY,
 };
 
-struct nv_native_code {
-    nv_burst_function *routines[IR_ROUTINE_COUNT]; /* for nv_machine.compiled */
-    void *mapping;
-    size_t size;
-};
+/* Appends the program's burst loops to `output`. A `target` of NULL is this very CPU. */
+bool nv_jit_compile(const struct ir_program *program, const struct nv_target *target,
+                    enum nv_jit_output kind, nv_buffer *output, struct nv_error *error);
 
-/* Appends the program's burst loops, compiled for this CPU, to `output`. */
-bool nv_jit_compile(const struct ir_program *program, enum nv_jit_output kind, nv_buffer *output,
-                    struct nv_error *error);
+/*
+ * Compiles, or finds in the cache, and links into a zeroed image; free its bytes either way.
+ * A signal that sets `stopping`, if given, ends it.
+ */
+bool nv_jit_build(const struct ir_program *program, const struct nv_target *target,
+                  const atomic_bool *stopping, struct nv_image *image, struct nv_error *error);
 
-/* Compiles, or finds in the cache, and loads. A signal that sets `stopping`, if given, ends it. */
+/* Builds for this CPU, and loads. */
 bool nv_jit_load(const struct ir_program *program, const atomic_bool *stopping,
                  struct nv_native_code *code, struct nv_error *error);
-
-/* Maps an object that nv_jit_compile() made. */
-bool nv_native_code_load(const nv_buffer *file, struct nv_native_code *code,
-                         struct nv_error *error);
-void nv_native_code_free(struct nv_native_code *code);

@@ -1,7 +1,11 @@
 jit_sources = files(
   'cache.c',
+  'elf_file.c',
   'jit.c',
+  'linker.c',
   'loader.c',
+  'object.c',
+  'target.c',
 )
 llvm_sources = files(
   'llvm/access.c',

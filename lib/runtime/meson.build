@@ -6,6 +6,7 @@ runtime_sources = files(
   'drops.c',
   'eal.c',
   'edges.c',
+  'engine.c',
   'errands.c',
   'events.c',
   'inherit.c',

@@ -2,7 +2,7 @@
 #include "base/checksum.h"
 #include "base/memory.h"
 #include "ports/sharing.h"
-#include "runtime/runtime.h"
+#include "runtime/engine.h"
 
 #include <stdlib.h>
 #include <sys/random.h>
@@ -98,11 +98,10 @@ static bool choose_engine(struct nv_pe *pe, struct nv_pe *first, struct nv_error
                                       : nv_machine_push;
     if (pe->burst != nv_machine_push || pe->worker->pipeline->options.engine != NV_ENGINE_JIT)
         return true;
-    if (pe == first &&
-        !nv_jit_load(&node->program, pe->worker->pipeline->options.stopping, &pe->code, error))
+    if (pe == first && !nv_load_code(pe, error))
         return false;
     memcpy(pe->machine.compiled, first->code.routines, sizeof pe->machine.compiled);
-    if (!node->program.shape.stage_count)
+    if (first->code.mapping && !node->program.shape.stage_count)
         pe->burst = pe->machine.compiled[IR_ON_PUSH];
     return true;
 }

@@ -1,5 +1,6 @@
 /* Gathers the workers' counters into the document that docs/statistics.md describes. */
 #include "base/clock.h"
+#include "runtime/engine.h"
 #include "runtime/runtime.h"
 
 #include <math.h>
@@ -145,6 +146,8 @@ static void report_pe(struct report *report, const struct nv_node *node) {
                   number(report->dropped - dropped_before), "cycles", number(cycles), "faults",
                   faults, "counters", program_counters(report, node), "lookups_ahead",
                   number(prepared), "lookups_single", number(unprepared), "replicas", replicas));
+    put(report, json_object_get(report->pes, node->name), "engine",
+        json_string(nv_engine_name(report->pipeline->pes[node->index][0])));
 }
 
 static void report_coprocessor(struct report *report, const struct nv_coprocessor *coprocessor) {

@@ -20,8 +20,8 @@ enum {
 };
 
 static const char deleted[] = " (deleted)";
-/* lib/jit/loader.c puts a checksum of the object after this. */
-static const char compiled_prefix[] = "/memfd:netvm-jit-";
+/* lib/jit/loader.c puts a checksum of the code after this, and then the NetPE's name. */
+static const char compiled_prefix[] = "netvm-jit-";
 
 static bool read_at(int fd, void *bytes, size_t size, uint64_t offset) {
     return pread(fd, bytes, size, (off_t)offset) == (ssize_t)size;
@@ -94,9 +94,11 @@ static bool strip_deleted(char *path) {
 static void describe(pid_t thread, const struct nv_code_mapping *mapping, char *path,
                      struct nv_code_file *file) {
     bool is_deleted = strip_deleted(path);
-    if (strncmp(path, compiled_prefix, strlen(compiled_prefix)) == 0) {
+    char *compiled = strstr(basename(path), compiled_prefix);
+    if (compiled) {
+        compiled[strlen(compiled_prefix) + strcspn(compiled + strlen(compiled_prefix), "-")] = '\0';
         strcpy(file->name, "compiled NetPE"); // NOLINT(clang-analyzer-security.insecureAPI.strcpy)
-        nv_text_escape(file->id, sizeof file->id, strchr(path, ':') + 1);
+        nv_text_escape(file->id, sizeof file->id, compiled);
         return;
     }
     nv_text_escape(file->name, sizeof file->name, basename(path));

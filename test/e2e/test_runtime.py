@@ -231,7 +231,7 @@ def test_compiled_code_is_cached_and_a_damaged_entry_is_replaced(monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", os.getcwd())
     write_pcap("in.pcap", numbered(3))
     run_config(chain([0]))
-    [entry] = Path("netvm").iterdir()
+    [entry] = Path("netvm").glob("[0-9]*")
     good, inode = entry.read_bytes(), entry.stat().st_ino
     run_config(chain([0]))
     assert entry.stat().st_ino == inode

@@ -60,9 +60,8 @@ static bool llvm_failed(char *message, struct nv_error *error) {
     return false;
 }
 
-static LLVMTargetMachineRef host_machine(LLVMCodeGenOptLevel level, struct nv_error *error) {
-    LLVMInitializeNativeTarget();
-    LLVMInitializeNativeAsmPrinter();
+static LLVMTargetMachineRef create_machine(const struct nv_target *wanted, LLVMCodeGenOptLevel level,
+                                           struct nv_error *error) {
     static const char *const options[] = {
         "",
         /* On mixed traffic, a few comparisons are predicted far better than one indirect jump. */
@@ -71,21 +70,37 @@ static LLVMTargetMachineRef host_machine(LLVMCodeGenOptLevel level, struct nv_er
         "-replexitval=never",
     };
     LLVMParseCommandLineOptions(NV_COUNT(options), options, NULL);
-    char *triple = LLVMGetDefaultTargetTriple();
-    char *cpu = LLVMGetHostCPUName();
-    char *features = LLVMGetHostCPUFeatures();
     char *message = NULL;
     LLVMTargetRef target;
     LLVMTargetMachineRef machine = NULL;
-    if (LLVMGetTargetFromTriple(triple, &target, &message) == 0)
-        machine = LLVMCreateTargetMachine(target, triple, cpu, features, level, LLVMRelocPIC,
+    if (LLVMGetTargetFromTriple(wanted->triple, &target, &message) == 0)
+        machine = LLVMCreateTargetMachine(target, wanted->triple, wanted->cpu, wanted->features, level, LLVMRelocPIC,
                                           LLVMCodeModelSmall);
     if (!machine)
         llvm_failed(message, error);
+    return machine;
+}
+
+static LLVMTargetMachineRef host_machine(LLVMCodeGenOptLevel level, struct nv_error *error) {
+    LLVMInitializeNativeTarget();
+    LLVMInitializeNativeAsmPrinter();
+    char *triple = LLVMGetDefaultTargetTriple();
+    char *cpu = LLVMGetHostCPUName();
+    char *features = LLVMGetHostCPUFeatures();
+    LLVMTargetMachineRef machine = create_machine(&(struct nv_target){.triple = triple, .cpu = cpu, .features = features}, level, error);
     LLVMDisposeMessage(triple);
     LLVMDisposeMessage(cpu);
     LLVMDisposeMessage(features);
     return machine;
+}
+
+static LLVMTargetMachineRef any_machine(const struct nv_target *target, LLVMCodeGenOptLevel level,
+                                        struct nv_error *error) {
+    LLVMInitializeAllTargetInfos();
+    LLVMInitializeAllTargets();
+    LLVMInitializeAllTargetMCs();
+    LLVMInitializeAllAsmPrinters();
+    return create_machine(target, level, error);
 }
 
 static bool generate(const struct ir_program *program, const struct effort *effort,
@@ -136,12 +151,12 @@ static bool emit(LLVMModuleRef module, LLVMTargetMachineRef machine, enum nv_jit
     return !output->failed || nv_fail_memory(error);
 }
 
-bool nv_llvm_compile(const struct ir_program *program, enum nv_jit_output kind, nv_buffer *output,
+bool nv_llvm_compile(const struct ir_program *program, const struct nv_target *target, enum nv_jit_output kind, nv_buffer *output,
                      struct nv_error *error) {
     const struct effort *effort = efforts;
     for (uint64_t weight = weigh(program); weight > effort->most_weight;)
         effort++;
-    LLVMTargetMachineRef machine = host_machine(effort->level, error);
+    LLVMTargetMachineRef machine = target ? any_machine(target, effort->level, error) : host_machine(effort->level, error);
     if (!machine)
         return false;
     LLVMContextRef context = LLVMContextCreate();
