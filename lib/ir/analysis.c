@@ -38,15 +38,6 @@ bool ir_routine_runs(const struct ir_program *program, enum ir_handler_kind kind
     return runs;
 }
 
-bool ir_packet_varies(const struct ir_program *program, enum ir_handler_kind kind) {
-    const struct ir_handler *handler = &program->shape.handlers[kind];
-    bool varies = kind != IR_ON_PUSH && kind < IR_FIRST_STAGE;
-    for (uint32_t pc = handler->first; pc < handler->end; pc++)
-        varies |= (ir_ops[program->code.items[pc].op].traits & IR_NEW_PACKET) ||
-                  program->code.items[pc].op == IR_SEND_PART;
-    return varies;
-}
-
 bool *ir_find_compiled_code(const struct ir_program *program) {
     bool *is_compiled = calloc(program->code.count, sizeof *is_compiled);
     uint32_t *pending = calloc(program->code.count, sizeof *pending);

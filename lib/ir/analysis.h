@@ -20,9 +20,6 @@ struct ir_needs ir_find_needs(const struct ir_program *program);
 /* Whether anything can ever start this handler or stage. */
 bool ir_routine_runs(const struct ir_program *program, enum ir_handler_kind kind);
 
-/* Whether, somewhere in it, the packet may be missing or not the one it began with. */
-bool ir_packet_varies(const struct ir_program *program, enum ir_handler_kind kind);
-
 /* For each instruction, whether a jump lands on it. The caller frees the array; NULL if no room. */
 bool *ir_find_jump_targets(const struct ir_program *program);
 

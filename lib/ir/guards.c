@@ -75,10 +75,38 @@ static void merge_following(const struct ir_program *program, const bool *is_tar
     }
 }
 
+static bool changes_packet(const struct ir_insn *insn) {
+    return (ir_ops[insn->op].traits & IR_NEW_PACKET) || insn->op == IR_SEND_PART;
+}
+
+static bool find_varied(const struct ir_program *program, enum ir_handler_kind kind, bool *varied) {
+    const struct ir_handler *handler = &program->shape.handlers[kind];
+    /* An instruction is pending once as a cause, and once when it is reached. */
+    uint32_t *pending = calloc(2 * (size_t)program->code.count, sizeof *pending);
+    if (!pending)
+        return false;
+    uint32_t count = 0;
+    for (uint32_t pc = handler->first; pc < handler->end; pc++) {
+        varied[pc] = kind != IR_ON_PUSH && kind < IR_FIRST_STAGE;
+        if (changes_packet(&program->code.items[pc]))
+            pending[count++] = pc;
+    }
+    while (count) {
+        uint32_t pc = pending[--count];
+        for (uint32_t i = 0; i < ir_successor_count(program, pc); i++) {
+            uint32_t next = ir_successor(program, pc, i);
+            if (!varied[next])
+                varied[pending[count++] = next] = true;
+        }
+    }
+    free(pending);
+    return true;
+}
+
 static void hoist_to_entry(const struct ir_handler *handler, struct ir_guard_plan *plan) {
     for (uint32_t pc = handler->first; pc < handler->end; pc++) {
         struct ir_guard *guard = &plan->before[pc];
-        if (guard->base == IR_ZERO && guard->end <= SHORTEST_COMMON_FRAME) {
+        if (!plan->varied[pc] && guard->base == IR_ZERO && guard->end <= SHORTEST_COMMON_FRAME) {
             plan->entry.end = NV_MAX(plan->entry.end, guard->end);
             guard->end = 0;
         }
@@ -88,18 +116,24 @@ static void hoist_to_entry(const struct ir_handler *handler, struct ir_guard_pla
 bool ir_plan_guards(const struct ir_program *program, enum ir_handler_kind kind,
                     struct ir_guard_plan *plan) {
     const struct ir_handler *handler = &program->shape.handlers[kind];
-    *plan = (struct ir_guard_plan){.before = calloc(program->code.count, sizeof *plan->before)};
+    *plan = (struct ir_guard_plan){.before = calloc(program->code.count, sizeof *plan->before),
+                                   .varied = calloc(program->code.count, sizeof *plan->varied)};
     bool *is_target = ir_find_jump_targets(program);
-    bool planned = plan->before && is_target;
+    bool planned =
+        plan->before && plan->varied && is_target && find_varied(program, kind, plan->varied);
     if (planned) {
         for (uint32_t pc = handler->first; pc < handler->end; pc++)
             plan->before[pc] = guard_needed(program, &program->code.items[pc]);
-        if (!ir_packet_varies(program, kind))
-            hoist_to_entry(handler, plan);
+        hoist_to_entry(handler, plan);
         for (uint32_t pc = handler->first; pc < handler->end; pc++)
             if (plan->before[pc].end)
                 merge_following(program, is_target, plan->before, pc);
     }
     free(is_target);
     return planned;
+}
+
+void ir_guard_plan_free(struct ir_guard_plan *plan) {
+    free(plan->before);
+    free(plan->varied);
 }

@@ -21,7 +21,8 @@ struct ir_guard {
 
 struct ir_guard_plan {
     struct ir_guard entry;   /* on entering the handler */
-    struct ir_guard *before; /* for each instruction; the caller frees it */
+    struct ir_guard *before; /* for each instruction */
+    bool *varied;            /* likewise: the packet may be missing, or not as the handler got it */
 };
 
 /* Whether the instruction is a copy, a sum of whole words or a splice, short enough to compile in
@@ -33,3 +34,4 @@ bool ir_is_short_splice(const struct ir_program *program, const struct ir_insn *
 /* Covers every packet load, store and short copy of the handler. False if out of memory. */
 bool ir_plan_guards(const struct ir_program *program, enum ir_handler_kind kind,
                     struct ir_guard_plan *plan);
+void ir_guard_plan_free(struct ir_guard_plan *plan);

@@ -89,8 +89,9 @@ LLVMValueRef nv_gen_read(struct nv_codegen *gen, ir_register reg) {
 LLVMValueRef nv_gen_intrinsic(struct nv_codegen *gen, const char *name, LLVMValueRef *arguments,
                               unsigned count) {
     LLVMTypeRef type = LLVMTypeOf(arguments[0]);
-    LLVMValueRef function = LLVMGetIntrinsicDeclaration(
-        gen->module, LLVMLookupIntrinsicID(name, strlen(name)), &type, 1);
+    unsigned id = LLVMLookupIntrinsicID(name, strlen(name));
+    LLVMValueRef function =
+        LLVMGetIntrinsicDeclaration(gen->module, id, &type, LLVMIntrinsicIsOverloaded(id) ? 1 : 0);
     return LLVMBuildCall2(gen->builder, LLVMGlobalGetValueType(function), function, arguments,
                           count, "");
 }

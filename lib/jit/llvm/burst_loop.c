@@ -87,6 +87,13 @@ static bool is_open(const struct nv_codegen *gen) {
     return !LLVMGetBasicBlockTerminator(LLVMGetInsertBlock(gen->builder));
 }
 
+/* No packet is shorter than its first segment, so a guard settles the program's own checks. */
+static void assume_length(struct nv_codegen *gen, uint64_t least) {
+    LLVMValueRef holds = LLVMBuildICmp(gen->builder, LLVMIntUGE, nv_gen_length(gen, false),
+                                       nv_gen_u32(gen, (uint32_t)least), "");
+    nv_gen_intrinsic(gen, "llvm.assume", &holds, 1);
+}
+
 static void handler_body(struct nv_codegen *gen, const struct ir_handler *handler,
                          const bool *is_target) {
     nv_gen_set(
@@ -95,6 +102,7 @@ static void handler_body(struct nv_codegen *gen, const struct ir_handler *handle
     if (gen->needs.sends_several && gen->kind < IR_FIRST_STAGE)
         nv_gen_store(gen, NV_REGION_MACHINE, nv_gen_u32(gen, 0), NV_MACHINE_FIELD(gen, copies));
     nv_gen_guard(gen, gen->guards.entry, handler->first);
+    assume_length(gen, gen->guards.entry.end);
     for (uint32_t pc = handler->first; pc < handler->end; pc++)
         if (is_target[pc] && gen->is_compiled[pc])
             gen->blocks[pc] = nv_gen_block(gen);
@@ -207,13 +215,12 @@ static void burst_loop(struct nv_codegen *gen, const struct ir_handler *handler,
 static bool generate_routine(struct nv_codegen *gen, enum ir_handler_kind kind,
                              const bool *is_target) {
     gen->kind = kind;
-    gen->packet_varies = ir_packet_varies(gen->program, kind);
     bool planned = ir_plan_guards(gen->program, kind, &gen->guards);
     if (planned) {
         declare_function(gen);
         burst_loop(gen, &gen->program->shape.handlers[kind], is_target);
     }
-    free(gen->guards.before);
+    ir_guard_plan_free(&gen->guards);
     return planned;
 }
 

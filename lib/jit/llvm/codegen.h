@@ -26,7 +26,6 @@ struct nv_codegen {
     const struct ir_program *program;
     enum ir_handler_kind kind; /* being compiled */
     bool variables_in_memory;  /* in the machine, where the interpreter has them too */
-    bool packet_varies;
     struct ir_needs needs;
     struct ir_liveness liveness;
     struct ir_guard_plan guards;

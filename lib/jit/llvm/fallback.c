@@ -97,7 +97,7 @@ void nv_gen_bail_if(struct nv_codegen *gen, LLVMValueRef condition, uint32_t pc)
 }
 
 void nv_gen_bail_without_packet(struct nv_codegen *gen, uint32_t pc) {
-    if (gen->packet_varies)
+    if (gen->guards.varied[pc])
         nv_gen_bail_if(gen,
                        LLVMBuildICmp(gen->builder, LLVMIntEQ, nv_gen_get(gen, gen->packet),
                                      gen->no_packet, ""),

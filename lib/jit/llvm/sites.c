@@ -143,14 +143,14 @@ static bool can_call_directly(const struct nv_codegen *gen, const struct ir_site
  * An advised operation runs for every packet, so it skips the interpreter's bookkeeping. A burst's
  * first call still goes that way, and leaves the time in place for the others.
  */
-static void try_direct_call(struct nv_codegen *gen, const struct site *site, uint32_t reason,
+static void try_direct_call(struct nv_codegen *gen, const struct site *site, uint32_t pc,
                             LLVMBasicBlockRef called) {
     LLVMBuilderRef builder = gen->builder;
     LLVMValueRef has_time = new_flag(gen);
     LLVMValueRef packet = nv_gen_get(gen, gen->packet);
     LLVMBasicBlockRef otherwise = nv_gen_block(gen);
     nv_gen_divert(gen, LLVMBuildIsNull(builder, nv_gen_get(gen, has_time), ""), otherwise);
-    if (gen->packet_varies)
+    if (gen->guards.varied[pc])
         nv_gen_divert(gen, LLVMBuildICmp(builder, LLVMIntEQ, packet, gen->no_packet, ""),
                       otherwise);
     pass_hint(gen, site, otherwise);
@@ -164,7 +164,7 @@ static void try_direct_call(struct nv_codegen *gen, const struct site *site, uin
         load_field(gen, gen->pointer,
                    nv_gen_field(gen, operation, offsetof(struct netvm_operation, invoke))),
         arguments, NV_COUNT(arguments), "");
-    drop_unless(gen, succeeded, reason);
+    drop_unless(gen, succeeded, gen->program->code.items[pc].reason);
     LLVMBuildBr(builder, called);
     LLVMPositionBuilderAtEnd(builder, otherwise);
     /* A call without a packet fails before it reads the clock. */
@@ -192,7 +192,7 @@ void nv_gen_site(struct nv_codegen *gen, uint32_t pc) {
         put_registers(gen, &site, SITE_FIELD(gen, &site, call), site.plan->reads);
         LLVMBasicBlockRef called = nv_gen_block(gen);
         if (can_call_directly(gen, site.plan))
-            try_direct_call(gen, &site, insn->reason, called);
+            try_direct_call(gen, &site, pc, called);
         nv_gen_call_step(gen, NV_MACHINE_FIELD(gen, invoke), pc);
         LLVMBuildBr(gen->builder, called);
         LLVMPositionBuilderAtEnd(gen->builder, called);
