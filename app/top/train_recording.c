@@ -117,9 +117,8 @@ static bool read_window(struct recordings *all, uint32_t first_profile, const js
                         struct nv_error *error) {
     const char *const required[] = {"profile", "load", "running",
                                     all->map.is_cpu_clock ? "samples" : "rates", NULL};
-    if (all->windows.count == MAX_WINDOWS || all->profiles.count > MAX_PROFILES)
-        return nv_fail(error, "there are more than %d windows or %d profiles", MAX_WINDOWS,
-                       MAX_PROFILES);
+    if (all->windows.count == MAX_WINDOWS)
+        return nv_fail(error, "more windows than the limit of %d", MAX_WINDOWS);
     if (!nv_push(&all->windows, (struct recorded_window){.profile = first_profile}))
         return nv_fail_memory(error);
     struct recorded_window *entry = &all->windows.items[all->windows.count - 1];
@@ -132,6 +131,8 @@ static bool read_window(struct recordings *all, uint32_t first_profile, const js
     while (entry->profile < all->profiles.count &&
            strcmp(all->profiles.items[entry->profile].text, name.text) != 0)
         entry->profile++;
+    if (entry->profile == MAX_PROFILES)
+        return nv_fail(error, "more profiles than the limit of %d", MAX_PROFILES);
     if (entry->profile == all->profiles.count && !nv_push(&all->profiles, name))
         return nv_fail_memory(error);
     if (!all->map.is_cpu_clock)

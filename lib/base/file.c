@@ -13,6 +13,9 @@
 #include <unistd.h>
 
 int nv_read_all(int fd, size_t limit, nv_buffer *contents) {
+    struct stat status;
+    if (fstat(fd, &status) == 0 && S_ISREG(status.st_mode) && (uint64_t)status.st_size > limit)
+        return EFBIG;
     for (;;) {
         char chunk[65536];
         ssize_t size = read(fd, chunk, sizeof chunk);

@@ -15,9 +15,15 @@ json_t *nv_json_load(const char *path, struct nv_error *error) {
         return NULL;
     json_error_t problem;
     json_t *root = json_loadb(text.items, text.count, JSON_REJECT_DUPLICATES, &problem);
-    if (!root)
-        nv_error_set(error, "%s:%d:%d: %s", path, NV_MAX(problem.line, 1),
-                     NV_MAX(problem.column, 1), problem.text);
+    if (!root) {
+        if (*problem.text && json_error_code(&problem) == json_error_stack_overflow)
+            nv_error_set(error, "this is nested deeper than the limit of %d",
+                         JSON_PARSER_MAX_DEPTH);
+        else
+            nv_error_set(error, "%s", *problem.text ? problem.text : "out of memory");
+        nv_error_prefix(error, "%s:%d:%d", path, NV_MAX(problem.line, 1),
+                        NV_MAX(problem.column, 1));
+    }
     nv_buffer_free(&text);
     return root;
 }

@@ -25,8 +25,6 @@ static bool read_frames(struct nv_replay *replay, struct nv_capture_reader *read
         if (record.length < ETHER_HDR_LEN)
             return nv_fail(error, "%s: packet %u is shorter than an Ethernet header", path,
                            replay->frames.count + 1);
-        if (replay->bytes.count + record.length > LARGEST_CAPTURE)
-            return nv_fail(error, "%s: the packets take more than 1 GiB", path);
         first = replay->frames.count ? first : record.timestamp;
         latest = NV_MAX(latest, record.timestamp);
         struct nv_replay_frame frame = {replay->bytes.count, record.length, latest - first};
@@ -45,9 +43,11 @@ static bool read_frames(struct nv_replay *replay, struct nv_capture_reader *read
 }
 
 bool nv_replay_load(struct nv_replay *replay, const char *path, struct nv_error *error) {
-    struct stat status;
+    struct stat status = {0};
     if (stat(path, &status) == 0 ? !S_ISREG(status.st_mode) : path[0] == '-' && !path[1])
         return nv_fail(error, "%s: only a regular file can be replayed", path);
+    if (status.st_size > LARGEST_CAPTURE)
+        return nv_fail(error, "%s: the file is larger than the limit of 1 GiB", path);
     static const atomic_bool never;
     struct nv_capture_reader *reader = nv_reader_open(path, &never, error);
     bool loaded = reader && read_frames(replay, reader, path, error);
