@@ -56,7 +56,7 @@ in_spare_time() (
     "$@"
 )
 
-# build_in FOLDER [MESON OPTION]...
+# [only=TARGET] build_in FOLDER [MESON OPTION]...
 build_in() {
     local folder=$root/$1
     shift
@@ -76,5 +76,5 @@ build_in() {
         echo "$log" >&2
         return 1
     fi
-    ninja -C "$folder" >&2
+    ninja -C "$folder" ${only:+"$only"} >&2
 }

@@ -70,3 +70,15 @@ foreach name : bench_programs
     override_options: ['optimization=3'],
   )
 endforeach
+
+subdir('fuzz')
+executable('fuzz_replay', replay_sources, dependencies: fuzz_targets)
+if get_option('llvm')
+  executable(
+    'fuzzer',
+    fuzzer_sources + llvm_sources,
+    dependencies: [fuzz_targets, llvm],
+    link_args: '-fsanitize=fuzzer',
+    build_by_default: false,
+  )
+endif

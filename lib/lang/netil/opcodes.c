@@ -2,6 +2,7 @@
 
 #include "ir/ir.h"
 
+#include <ctype.h>
 #include <strings.h>
 
 const struct netil_opcode netil_opcodes[] = {
@@ -198,8 +199,9 @@ const struct netil_opcode netil_opcodes[] = {
 };
 
 const struct netil_opcode *netil_find_opcode(const char *mnemonic) {
+    int initial = tolower((unsigned char)*mnemonic);
     for (const struct netil_opcode *opcode = netil_opcodes; opcode->mnemonic; opcode++)
-        if (strcasecmp(opcode->mnemonic, mnemonic) == 0)
+        if (*opcode->mnemonic == initial && strcasecmp(opcode->mnemonic, mnemonic) == 0)
             return opcode;
     return NULL;
 }

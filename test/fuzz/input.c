@@ -1,0 +1,47 @@
+#include "base/file.h"
+#include "fuzz.h"
+
+#include <fcntl.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+struct span next_part(struct span *input) {
+    static const char separator[] = "\n%%\n";
+    const char *end = memmem(input->bytes, input->size, separator, strlen(separator));
+    struct span part = {input->bytes, end ? (size_t)(end - input->bytes) : input->size};
+    size_t used = part.size + (end ? strlen(separator) : 0);
+    *input = (struct span){input->bytes + used, input->size - used};
+    return part;
+}
+
+void put_file(const char *name, struct span contents) {
+    int fd = open(name, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
+    require(fd >= 0 && !nv_write_all(fd, contents.bytes, contents.size), "cannot write %s", name);
+    close(fd);
+}
+
+json_t *json_of(struct span text) {
+    return json_loadb(text.bytes, text.size, 0, NULL);
+}
+
+void check_refusal(const struct nv_error *error) {
+    static const char internal[] = "invalid IR";
+    const char *place_end = strstr(error->message, ": ");
+    require(*error->message && strncmp(error->message, internal, strlen(internal)) != 0 &&
+                (!place_end || strncmp(place_end + 2, internal, strlen(internal)) != 0),
+            "refused with '%s'", error->message);
+}
+
+/* To standard output, since the fuzzer closes standard error to silence warnings. */
+void report_fault(const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    printf("fault: ");
+    vprintf(format, arguments);
+    va_end(arguments);
+    printf("\n");
+    fflush(stdout);
+    abort();
+}
