@@ -80,7 +80,18 @@ libnetvm = shared_library(
   install: true,
 )
 if get_option('llvm')
-  netvm_jit = executable(
+  libnetvm_vi = shared_library(
+  'netvm-vi',
+  client_sources,
+  include_directories: lib_include,
+  dependencies: dependency('threads'),
+  link_args: '-Wl,--version-script=' + exports,
+  link_depends: exports,
+  version: '1.0.0',
+  install: true,
+)
+vi_client = declare_dependency(link_with: libnetvm_vi, include_directories: 'include')
+netvm_jit = executable(
     'netvm-jit',
     netvm_jit_sources + llvm_sources,
     dependencies: [core, llvm],
@@ -89,11 +100,16 @@ if get_option('llvm')
   )
 endif
 
-install_headers('include/netvm.h', 'include/netvm_coprocessor.h')
+install_headers('include/netvm.h', 'include/netvm_coprocessor.h', 'include/netvm_vi.h')
 import('pkgconfig').generate(
   name: 'netvm',
   description: 'Network function runtime on DPDK',
   libraries: ['-L${libdir}', '-lnetvm'],
+)
+import('pkgconfig').generate(
+  name: 'netvm-vi',
+  description: 'Sockets to a running netvm',
+  libraries: ['-L${libdir}', '-lnetvm-vi'],
 )
 install_subdir('configs', install_dir: data_dir)
 # So that the programs in the build folder find them too.

@@ -176,6 +176,7 @@ static bool create(struct run *run, struct nv_instance *instance, struct nv_erro
     *graph = run->graph;
     run->graph = (struct nv_graph){0};
     run->options.may_reload = run->config_path && !graph->replays;
+    run->options.may_serve = true;
     if (run->options.may_reload)
         sigaction(SIGHUP, &(struct sigaction){.sa_handler = on_hangup}, NULL);
     return nv_instance_create(instance, graph, &run->options, error);

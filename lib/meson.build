@@ -2,8 +2,8 @@ lib_include = include_directories('.', '../include')
 
 # Each folder uses only those before it.
 foreach folder : [
-  'base', 'ir', 'lang', 'interp', 'jit', 'capture', 'sampler', 'monitor', 'ports', 'graph',
-  'runtime', 'control', 'traffic', 'api',
+  'base', 'ir', 'lang', 'interp', 'jit', 'capture', 'sampler', 'monitor', 'vi', 'ports', 'graph',
+  'runtime', 'control', 'traffic', 'api', 'client',
 ]
   subdir(folder)
 endforeach
@@ -23,7 +23,8 @@ core_deps = [jansson, pcap, zlib, xml, maths, dependency('libhs', include_type: 
 core = declare_dependency(
   link_with: static_library(
     'core',
-    base_sources + ir_sources + lang_sources + interp_sources + jit_sources + capture_sources,
+    base_sources + ir_sources + lang_sources + interp_sources + jit_sources + capture_sources
+      + vi_sources,
     engine_digest,
     include_directories: lib_include,
     dependencies: core_deps,

@@ -41,6 +41,8 @@ if cross_compiler.found()
   alias_target('foreign', describe, runner)
 endif
 
+executable('vi_client', 'e2e/vi_client.c', include_directories: lib_include, dependencies: vi_client)
+
 subdir('coprocessors')
 foreach name : coprocessor_tests
   executable(
@@ -65,7 +67,7 @@ foreach name : bench_programs
     'bench_' + name,
     'bench' / name + '.c',
     include_directories: coprocessor_include,
-    dependencies: [core, native] + coprocessor_deps,
+    dependencies: [core, native, vi_client] + coprocessor_deps,
     link_with: runtime_library,
     override_options: ['optimization=3'],
   )

@@ -9,6 +9,7 @@ base_sources = files(
   'memory.c',
   'packet.c',
   'plot.c',
+  'rendezvous.c',
   'text.c',
   'vector.c',
   'wire.c',

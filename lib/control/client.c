@@ -1,9 +1,9 @@
 #include "control/client.h"
 
 #include "base/file.h"
+#include "base/rendezvous.h"
 #include "base/text.h"
 #include "control/server.h"
-#include "control/socket.h"
 
 #include <errno.h>
 #include <stdlib.h>
@@ -41,7 +41,7 @@ static json_t *read_result(FILE *connection, struct nv_error *error) {
 }
 
 json_t *nv_ask(const char *name, json_t *request, FILE **rest, struct nv_error *error) {
-    int fd = nv_connect(name, error);
+    int fd = nv_connect(NV_FOR_CONTROL, name, error);
     FILE *connection = fd >= 0 && send_request(fd, request, error) ? fdopen(fd, "r") : NULL;
     json_t *result = connection ? read_result(connection, error) : NULL;
     json_decref(request);

@@ -9,7 +9,6 @@ control_sources = files(
   'notify.c',
   'observer.c',
   'server.c',
-  'socket.c',
   'table.c',
   'table_config.c',
   'table_kinds.c',

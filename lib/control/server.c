@@ -2,7 +2,8 @@
 
 #include "base/clock.h"
 #include "base/log.h"
-#include "control/socket.h"
+#include "base/rendezvous.h"
+#include "vi/agent.h"
 
 #include <errno.h>
 #include <poll.h>
@@ -52,7 +53,7 @@ struct nv_server *nv_server_create(struct nv_instance *instance, const char *nam
     for (int i = 0; i < MAX_CLIENTS; i++)
         server->clients[i].fd = -1;
     struct nv_error error;
-    if (!nv_listen(&server->listener, name, &error))
+    if (!nv_listen(&server->listener, NV_FOR_CONTROL, name, &error))
         nv_warn("netvm ctl cannot reach this run: %s", error.message);
     return server;
 }
@@ -169,8 +170,14 @@ static void serve(struct nv_server *server, struct client *client, short events)
 }
 
 void nv_server_poll(struct nv_server *server, int wake_fd, double seconds) {
-    struct pollfd watched[MAX_CLIENTS + 2] = {[MAX_CLIENTS] = {server->listener.fd, POLLIN, 0},
-                                              {wake_fd, POLLIN, 0}};
+    struct nv_vi_agent *agent = nv_pipeline_agent(server->instance->pipeline);
+    struct pollfd watched[MAX_CLIENTS + 3] = {[MAX_CLIENTS] = {server->listener.fd, POLLIN, 0},
+                                              {wake_fd, POLLIN, 0},
+                                              {agent ? nv_vi_agent_fd(agent) : -1, POLLIN, 0}};
+    if (agent) {
+        double patience = nv_vi_agent_serve(agent);
+        seconds = NV_MIN(seconds, patience);
+    }
     int milliseconds = (int)(1000 * seconds) + 1;
     for (int i = 0; i < MAX_CLIENTS; i++) {
         const struct client *client = &server->clients[i];

@@ -12,6 +12,7 @@ enum {
     FEWEST_MBUFS = 64,
     LARGEST_RING = 1 << 20,
     LARGEST_QUEUE = 1 << 20,
+    MOST_VI_MIB = 1 << 20,
     LONGEST_SLEEP_MICROSECONDS = 100000,
 };
 
@@ -227,7 +228,7 @@ static bool add_links(struct nv_graph *graph, const json_t *root, struct nv_erro
     json_t *links = NULL;
     if (!nv_json_member(root, "links", JSON_ARRAY, &links, error))
         return false;
-    if (!links)
+    if (!links && (!graph->vi.is_wanted || graph->nodes.count))
         return nv_fail(error, "links: the key is missing; write e.g. \"links\": [\"in -> out\"]");
     size_t index;
     json_t *link;
@@ -249,9 +250,24 @@ static bool parse_object_path(struct nv_graph *graph, const json_t *runtime,
             nv_fail_memory(error));
 }
 
+static bool parse_vi(const json_t *root, struct nv_vi_settings *vi, struct nv_error *error) {
+    static const char *const keys[] = {"lcore", "path", "memory_mib", NULL};
+    json_t *object = NULL;
+    if (!nv_json_member(root, "vi", JSON_OBJECT, &object, error))
+        return false;
+    vi->is_wanted = object != NULL;
+    vi->lcore_given = nv_json_get(object, "lcore") != NULL;
+    return (nv_json_check_keys(object, keys, error) &&
+            nv_json_u32(object, "lcore", 0, NV_MAX_LCORES - 1, &vi->lcore, error) &&
+            nv_json_u32(object, "memory_mib", 1, MOST_VI_MIB, &vi->memory_mib, error) &&
+            nv_json_string(object, "path", &vi->path, error) &&
+            (!vi->path || *vi->path || nv_fail(error, "path: the text is empty"))) ||
+           nv_json_fail_in(error, "vi");
+}
+
 static bool parse_settings(struct nv_graph *graph, const json_t *root, struct nv_error *error) {
-    static const char *const keys[] = {"ports",   "pes",     "links",   "coprocessors",
-                                       "runtime", "version", "$schema", NULL};
+    static const char *const keys[] = {
+        "ports", "pes", "links", "coprocessors", "runtime", "vi", "version", "$schema", NULL};
     static const char *const runtime_keys[] = {"mbufs", "ring_size", "idle_sleep_us", "code", NULL};
     uint32_t version = CONFIG_VERSION;
     json_t *runtime = NULL;
@@ -263,10 +279,10 @@ static bool parse_settings(struct nv_graph *graph, const json_t *root, struct nv
     if (version != CONFIG_VERSION)
         return nv_fail(error, "version: this netvm reads version %d, not %u", CONFIG_VERSION,
                        version);
-    if (!nv_json_check_keys(root, keys, error) ||
+    if (!nv_json_check_keys(root, keys, error) || !parse_vi(root, &graph->vi, error) ||
         !nv_json_member(root, "runtime", JSON_OBJECT, &runtime, error))
         return false;
-    if (!nv_json_get(root, "ports"))
+    if (!nv_json_get(root, "ports") && !graph->vi.is_wanted)
         return nv_fail(error, "ports: the key is missing");
     return (nv_json_check_keys(runtime, runtime_keys, error) &&
             parse_object_path(graph, runtime, error) &&

@@ -32,7 +32,7 @@ static void trace_packets(struct nv_graph *graph) {
         has_inputs |= node->receives;
         graph->replays &= !node->receives || nv_node_is(node, NV_PORT_CAPTURE);
     }
-    graph->replays &= has_inputs;
+    graph->replays &= has_inputs && !graph->vi.is_wanted;
 }
 
 /* Whether it can run without being pushed a packet. */
@@ -54,7 +54,7 @@ bool nv_same_hardware(const struct nv_port_spec *a, const struct nv_port_spec *b
 }
 
 static bool check_ports(const struct nv_graph *graph, struct nv_error *error) {
-    bool has_input = false;
+    bool has_input = graph->vi.is_wanted;
     nv_each (node, &graph->nodes) {
         has_input |= (*node)->receives || acts_alone(*node);
         for (struct nv_node **earlier = graph->nodes.items; earlier < node; earlier++) {

@@ -63,11 +63,29 @@ static void find_chains(struct nv_graph *graph) {
     }
 }
 
+static bool wants_vi(const struct nv_node *node) {
+    return nv_node_is(node, NV_PORT_SOCKET);
+}
+
+/* The VI NIC goes with the first port that it serves. */
+static void place_vi(struct nv_graph *graph) {
+    bool is_placed = graph->vi.lcore_given;
+    nv_each (node, &graph->nodes) {
+        if (!wants_vi(*node))
+            continue;
+        graph->vi.is_wanted = true;
+        if (!is_placed)
+            graph->vi.lcore = (*node)->lcores[0];
+        is_placed = true;
+    }
+}
+
 bool nv_graph_place(struct nv_graph *graph, struct nv_error *error) {
     place_followers(graph, false);
     place_followers(graph, true);
     if (graph->replays)
         gather_readers(graph);
+    place_vi(graph);
     find_chains(graph);
     nv_each (node, &graph->nodes) {
         nv_each (terminal, &(*node)->terminals) {

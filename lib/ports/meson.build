@@ -19,5 +19,6 @@ ports_sources = files(
   'port.c',
   'sharing.c',
   'socket.c',
+  'socket_vi.c',
 )
 subdir('interface')

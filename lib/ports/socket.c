@@ -13,7 +13,7 @@ enum {
 };
 
 struct socket {
-    struct nv_port port;
+    struct nv_socket common;
     struct rte_mempool *pool;
     struct rte_ring *injected;
     /* Users of a ring or pool spin for each other, which stalls them all if one is preempted. */
@@ -25,10 +25,7 @@ struct socket {
     uint64_t pushed_bytes, unclaimed;
 
     pthread_mutex_t reading; /* among the application's threads only */
-    uint32_t servers, turn;
     uint64_t read_bytes;
-    _Atomic uint32_t asked; /* the turn of the server that must answer, plus one; else 0 */
-    struct rte_mbuf *answer;
 
     uint8_t flat[NV_MAX_PACKET];
 };
@@ -38,12 +35,21 @@ void nv_socket_set_callback(struct nv_port *port, netvm_callback *callback, void
     ((struct socket *)port)->user = user;
 }
 
-void nv_socket_add_server(struct nv_port *port, uint32_t *turn) {
-    *turn = ((struct socket *)port)->servers++;
+void nv_socket_set_links(struct nv_port *port, bool is_received, uint32_t servers) {
+    struct nv_socket *socket = (struct nv_socket *)port;
+    socket->is_received = is_received;
+    if (socket->servers == servers)
+        return;
+    socket->servers = servers;
+    socket->turn = 0;
+    if (socket->asked) {
+        socket->answer = NULL;
+        socket->asked = servers > 0;
+    }
 }
 
 bool nv_socket_has_server(const struct nv_port *port) {
-    return ((const struct socket *)port)->servers > 0;
+    return ((const struct nv_socket *)port)->servers > 0;
 }
 
 bool nv_socket_inject(struct nv_port *port, const void *bytes, uint32_t size) {
@@ -58,37 +64,37 @@ bool nv_socket_inject(struct nv_port *port, const void *bytes, uint32_t size) {
 }
 
 static struct rte_mbuf *ask(struct socket *socket) {
-    socket->asked = socket->turn + 1;
-    for (unsigned round = 0; socket->asked; round++) {
+    socket->common.asked = socket->common.turn + 1;
+    for (unsigned round = 0; socket->common.asked; round++) {
         if (round < YIELDS_BEFORE_SLEEP)
             sched_yield();
         else
             nv_sleep_microseconds(SLEEP_MICROSECONDS);
     }
-    return socket->answer;
+    return socket->common.answer;
 }
 
 struct rte_mbuf *nv_socket_read(struct nv_port *port) {
     struct socket *socket = (struct socket *)port;
     pthread_mutex_lock(&socket->reading);
     struct rte_mbuf *answer;
-    while (!(answer = ask(socket)) && ++socket->turn < socket->servers)
+    while (!(answer = ask(socket)) && ++socket->common.turn < socket->common.servers)
         continue;
     if (answer)
         socket->read_bytes += answer->pkt_len;
     else
-        socket->turn = 0;
+        socket->common.turn = 0;
     pthread_mutex_unlock(&socket->reading);
     return answer;
 }
 
 bool nv_socket_is_asking(const struct nv_port *port, uint32_t turn) {
-    return ((const struct socket *)port)->asked == turn + 1;
+    return ((const struct nv_socket *)port)->asked == turn + 1;
 }
 
 void nv_socket_answer(struct nv_port *port, struct rte_mbuf *answer) {
-    ((struct socket *)port)->answer = answer;
-    ((struct socket *)port)->asked = 0;
+    ((struct nv_socket *)port)->answer = answer;
+    ((struct nv_socket *)port)->asked = 0;
 }
 
 static uint16_t receive(struct nv_port *port, uint16_t queue __rte_unused,
@@ -151,5 +157,5 @@ struct nv_port *nv_socket_open(const struct nv_port_request *request, struct nv_
     }
     pthread_mutex_init(&socket->injecting, NULL);
     pthread_mutex_init(&socket->reading, NULL);
-    return &socket->port;
+    return &socket->common.port;
 }

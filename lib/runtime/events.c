@@ -78,7 +78,7 @@ uint32_t nv_poll_events(struct nv_worker *worker) {
 }
 
 uint32_t nv_serve_sockets(struct nv_worker *worker) {
-    uint32_t work = 0;
+    uint32_t work = worker->nic ? nv_serve_applications(worker) : 0;
     nv_each (puller, &worker->pullers) {
         if (!puller->on_request || !nv_socket_is_asking(puller->edge->port, puller->turn))
             continue;

@@ -1,4 +1,5 @@
 runtime_sources = files(
+  'applications.c',
   'builtin_pes.c',
   'carry.c',
   'coprocessors.c',

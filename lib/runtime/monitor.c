@@ -22,6 +22,8 @@ static bool open_ledger(struct nv_worker *worker) {
         nv_push(&ledger->inputs, (struct nv_input_account){.meter = &(*ring)->meter});
     nv_each (puller, &worker->pullers)
         nv_push(&ledger->inputs, (struct nv_input_account){.meter = &puller->meter});
+    if (worker->nic)
+        nv_push(&ledger->inputs, (struct nv_input_account){.meter = &worker->nic_meter});
     nv_each (node, &worker->pipeline->graph->nodes)
         nv_each_replica (pe, worker->pipeline, *node)
             if (pe->worker == worker)

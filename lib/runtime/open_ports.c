@@ -1,4 +1,5 @@
 /* Opens a graph's ports, with what each needs to know of the rest. */
+#include "ports/socket.h"
 #include "runtime/reload.h"
 
 #include <rte_ether.h>
@@ -32,8 +33,9 @@ static bool open_port(struct nv_pipeline *pipeline, const struct nv_node *node,
     if (pipeline->predecessor && !nv_inherit_port(pipeline, node, error))
         return false;
     if (!slot->is_borrowed) {
-        slot->port = nv_port_open(&request, error);
-        slot->can_receive = request.receives;
+        bool is_vi = pipeline->agent && nv_node_is(node, NV_PORT_SOCKET);
+        slot->port = is_vi ? nv_vi_socket_open(&request, error) : nv_port_open(&request, error);
+        slot->can_receive = request.receives || is_vi;
     }
     if (!slot->port)
         return false;

@@ -96,7 +96,8 @@ struct nv_pipeline *nv_pipeline_build(const struct nv_graph *graph,
     else if (nv_create_workers(pipeline, error) && create_pes(pipeline, error) &&
              take_resources(pipeline, error) && nv_coprocessors_create(pipeline, error) &&
              run_init_handlers(pipeline, error) && nv_coprocessors_adopt(pipeline, error) &&
-             nv_open_ports(pipeline, error) && nv_wire(pipeline, error))
+             nv_applications_create(pipeline, error) && nv_open_ports(pipeline, error) &&
+             nv_wire(pipeline, error))
         return pipeline;
     nv_pipeline_destroy(pipeline);
     return NULL;
@@ -170,6 +171,7 @@ bool nv_pipeline_start(struct nv_pipeline *pipeline, struct nv_error *error) {
     if (!nv_pipeline_prepare(pipeline, error))
         return false;
     nv_offload_rules(pipeline, true);
+    nv_applications_adopt(pipeline);
     nv_monitor_start(pipeline);
     pipeline->started = nv_monotonic_seconds();
     nv_release_workers(pipeline);
@@ -298,6 +300,7 @@ static void end_workers(struct nv_pipeline *pipeline) {
     nv_each (node, &pipeline->graph->nodes)
         nv_each_replica (pe, pipeline, *node)
             pipeline->held += nv_machine_release_held(&pe->machine);
+    nv_applications_stop(pipeline);
 }
 
 static void note_failure(const struct nv_graph *graph, const struct nv_node *node,
@@ -385,6 +388,7 @@ void nv_pipeline_destroy(struct nv_pipeline *pipeline) {
         return;
     end_workers(pipeline);
     close_ports(pipeline);
+    nv_applications_destroy(pipeline);
     nv_coprocessors_destroy(pipeline);
     nv_each (node, &pipeline->graph->nodes)
         nv_pes_destroy(pipeline, *node);

@@ -29,7 +29,9 @@ bool nv_create_workers(struct nv_pipeline *pipeline, struct nv_error *error) {
                 return nv_fail_memory(error);
         }
     }
-    return true;
+    const struct nv_vi_settings *vi = &pipeline->graph->vi;
+    return !vi->is_wanted || pipeline->graph->replays || pipeline->workers[vi->lcore] ||
+           create_worker(pipeline, vi->lcore) || nv_fail_memory(error);
 }
 
 bool nv_assign_cpus(struct nv_pipeline *pipeline, const int *cpus, uint32_t cpu_count,

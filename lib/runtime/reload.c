@@ -35,16 +35,16 @@ static void hand_over(struct nv_worker *worker, void *context) {
     if (++handover->finished < handover->workers)
         return;
     nv_carry_state(handover->successor);
+    nv_applications_adopt(handover->successor);
     nv_release_workers(handover->successor);
     handover->ended = nv_clock_nanoseconds(CLOCK_MONOTONIC);
 }
 
 bool nv_check_reloadable(const struct nv_graph *graph, struct nv_error *error) {
     nv_each (node, &graph->nodes) {
-        if (!(*node)->port.capture.read_path && !nv_node_is(*node, NV_PORT_SOCKET))
+        if (!(*node)->port.capture.read_path)
             continue;
-        nv_error_set(error, "a pipeline with a %s cannot be reloaded",
-                     (*node)->port.capture.read_path ? "capture for an input" : "socket port");
+        nv_error_set(error, "a pipeline with a capture for an input cannot be reloaded");
         return nv_node_fail(graph, *node, NULL, error);
     }
     return true;

@@ -2,6 +2,7 @@
 #include "base/clock.h"
 #include "runtime/engine.h"
 #include "runtime/runtime.h"
+#include "vi/agent.h"
 
 #include <math.h>
 #include <rte_ring.h>
@@ -216,6 +217,8 @@ json_t *nv_pipeline_stats(const struct nv_pipeline *pipeline) {
         "reloads", (int)pipeline->reloads, "ports", report.ports, "pes", report.pes, "coprocessors",
         report.coprocessors, "lcores", report.lcores, "drops", report.drops, "totals", totals,
         "mbufs_leaked", number(pipeline->mbufs_leaked));
+    if (pipeline->agent)
+        put(&report, stats, "vi", nv_vi_agent_stats(pipeline->agent));
     if (!report.failed &&
         (!pipeline->earlier_stats || nv_add_earlier_stats(stats, pipeline->earlier_stats)))
         return stats;

@@ -1,7 +1,6 @@
 /* Turns a graph's links into edges and rings. */
 #include "base/memory.h"
 #include "graph/shards.h"
-#include "ports/socket.h"
 #include "runtime/steering.h"
 
 #include <rte_ring.h>
@@ -170,7 +169,7 @@ static bool wire_pull(struct nv_pe *pe, const struct nv_terminal *link, struct n
     puller.edge = puller.on_request ? edge_to_port(pe->worker, to, error)
                                     : edge_to_replica(pe->worker, pe->node, link, 0, error);
     if (puller.edge && puller.on_request)
-        nv_socket_add_server(puller.edge->port, &puller.turn);
+        puller.turn = pe->worker->pipeline->ports[to->index].servers++;
     return puller.edge && (nv_push(&pe->worker->pullers, puller) || nv_fail_memory(error));
 }
 

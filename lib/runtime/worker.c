@@ -164,12 +164,13 @@ static uint32_t wind_down(struct nv_worker *worker, bool replays) {
     return count + nv_serve_sockets(worker);
 }
 
-static uint32_t poll_inputs(struct nv_worker *worker, const atomic_bool *stopping, bool replays) {
+static uint32_t poll_inputs(struct nv_worker *worker, const atomic_bool *stopping, bool replays,
+                            bool has_events) {
     uint32_t count = worker->rings.count ? nv_poll_rings(worker, 0) : 0;
     if (nv_unlikely(atomic_load_explicit(stopping, memory_order_relaxed)))
         return count + wind_down(worker, replays);
     count += replays ? poll_replay(worker) : poll_live(worker);
-    if (worker->timers.count || worker->pullers.count)
+    if (has_events)
         count += nv_serve_sockets(worker) + (replays ? 0 : nv_poll_events(worker));
     return count;
 }
@@ -179,6 +180,7 @@ static void run(struct nv_worker *worker) {
     const atomic_bool *stopping = pipeline->options.stopping;
     const bool replays = pipeline->graph->replays;
     const bool sleeps = !replays && pipeline->graph->idle_sleep_us;
+    const bool has_events = worker->timers.count || worker->pullers.count || worker->nic;
     const uint64_t period = rte_get_tsc_hz() / HOUSEKEEPING_PER_SECOND;
     const uint64_t quick_round = QUICK_ROUND_MICROSECONDS * rte_get_tsc_hz() / 1000000;
     struct nv_stopwatch *watch = &worker->watch;
@@ -192,7 +194,7 @@ static void run(struct nv_worker *worker) {
             if (worker->is_relieved)
                 return;
         }
-        if (poll_inputs(worker, stopping, replays)) {
+        if (poll_inputs(worker, stopping, replays, has_events)) {
             if (nv_unlikely(watch->mark - last_busy > quick_round)) {
                 worker->timing = 1;
             } else {

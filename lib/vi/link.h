@@ -60,6 +60,9 @@ uint32_t nv_vi_receives_posted(struct nv_vi *vi);
 void nv_vi_complete_send(struct nv_vi *vi, enum netvm_vi_status status, uint32_t length);
 void nv_vi_complete_receive(struct nv_vi *vi, enum netvm_vi_status status, uint32_t length);
 
+/* Checks the segments of sound work again, as before a write that must be whole or not at all. */
+enum netvm_vi_status nv_vi_check(struct nv_vi *vi, const struct nv_vi_work *work);
+
 /* Copy part of a descriptor's bytes. They check anew, since memory can be deregistered. */
 enum netvm_vi_status nv_vi_gather(struct nv_vi *vi, const struct nv_vi_work *work, uint32_t offset,
                                   void *bytes, uint32_t length);

@@ -1,6 +1,7 @@
 """The examples, built as a user would: against an installed libnetvm, with pkg-config."""
 
 import os
+import re
 import subprocess
 from collections import Counter
 from pathlib import Path
@@ -20,7 +21,7 @@ def installed(tmp_path_factory):
                    check=True)
     [description] = root.rglob("netvm.pc")
     flags = subprocess.check_output(
-        ["pkg-config", "--cflags", "--libs", "netvm"], text=True,
+        ["pkg-config", "--cflags", "--libs", "netvm", "netvm-vi"], text=True,
         env={**os.environ, "PKG_CONFIG_PATH": description.parent, "PKG_CONFIG_SYSROOT_DIR": root})
     is_sanitized = b"libasan" in subprocess.check_output(["ldd", NETVM])
     for source in (ROOT / "examples").glob("*.c"):
@@ -40,6 +41,15 @@ def test_the_library_exports_only_its_interface(installed):
     [library] = installed.rglob("libnetvm.so")
     symbols = subprocess.check_output(["nm", "-D", "--defined-only", "-j", library], text=True)
     assert {name[:6].lower() for name in symbols.split()} == {"netvm_"}
+
+
+def test_the_client_library_needs_only_libc(installed):
+    [library] = installed.rglob("libnetvm-vi.so")
+    symbols = subprocess.check_output(["nm", "-D", "--defined-only", "-j", library], text=True)
+    assert {name[:9] for name in symbols.split() if name != "NETVM_1"} == {"netvm_vi_"}
+    needs = re.findall(r"NEEDED +(lib\w+)", subprocess.check_output(["objdump", "-p", library],
+                                                                    text=True))
+    assert set(needs) - {"libasan", "libubsan"} == {"libc"}
 
 
 def test_the_installed_program_finds_its_compiler(installed, monkeypatch):

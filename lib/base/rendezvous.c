@@ -1,4 +1,4 @@
-#include "control/socket.h"
+#include "base/rendezvous.h"
 
 #include <ctype.h>
 #include <dirent.h>
@@ -18,7 +18,13 @@ enum {
     BACKLOG = 64,
 };
 
-static const char suffix[] = ".sock";
+static const struct kind {
+    const char *suffix, *adjective;
+    int type;
+} kinds[] = {
+    [NV_FOR_CONTROL] = {".sock", "", SOCK_STREAM},
+    [NV_FOR_APPLICATIONS] = {".vi", " for applications", SOCK_SEQPACKET},
+};
 
 static void find_folder(char path[PATH_MAX]) {
     const char *chosen = secure_getenv("NETVM_CONTROL_DIR");
@@ -60,9 +66,9 @@ static struct sockaddr_un address_in(int folder, const char *name) {
 }
 
 /* Returns a socket that does not block, or -1 with errno. */
-static int dial(int folder, const char *name) {
+static int dial(const struct kind *kind, int folder, const char *name) {
     struct sockaddr_un address = address_in(folder, name);
-    int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+    int fd = socket(AF_UNIX, kind->type | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
     if (fd < 0 || connect(fd, (struct sockaddr *)&address, sizeof address) == 0)
         return fd;
     int cause = errno;
@@ -71,7 +77,7 @@ static int dial(int folder, const char *name) {
     return -1;
 }
 
-static int is_socket_name(const struct dirent *entry) {
+static bool is_socket_name(const char *suffix, const struct dirent *entry) {
     size_t length = strlen(entry->d_name);
     return length > strlen(suffix) &&
            strcmp(entry->d_name + length - strlen(suffix), suffix) == 0 &&
@@ -80,14 +86,16 @@ static int is_socket_name(const struct dirent *entry) {
 
 /* Calls `visit` for each socket that has a listener, and removes those of instances that crashed.
  */
-static void each_live(int folder, void (*visit)(void *context, const char *name), void *context) {
+static void each_live(const struct kind *kind, int folder,
+                      void (*visit)(void *context, const char *name), void *context) {
     struct dirent **entries = NULL;
-    int count = scandirat(folder, ".", &entries, is_socket_name, alphasort);
+    int count = scandirat(folder, ".", &entries, NULL, alphasort);
     for (int i = 0; i < count; i++) {
-        int fd = dial(folder, entries[i]->d_name);
-        if (fd < 0 && errno == ECONNREFUSED)
+        bool fits = is_socket_name(kind->suffix, entries[i]);
+        int fd = fits ? dial(kind, folder, entries[i]->d_name) : -1;
+        if (fits && fd < 0 && errno == ECONNREFUSED)
             unlinkat(folder, entries[i]->d_name, 0);
-        else if (visit && (fd >= 0 || errno == EAGAIN))
+        else if (fits && visit && (fd >= 0 || errno == EAGAIN))
             visit(context, entries[i]->d_name);
         if (fd >= 0)
             close(fd);
@@ -103,24 +111,25 @@ static void stem_of(const char *name, char stem[LONGEST_STEM + 1]) {
 }
 
 /* It gets its name only once it listens, so that nobody takes it for a dead one. */
-static bool publish(struct nv_listener *listener) {
+static bool publish(struct nv_listener *listener, const struct kind *kind, mode_t mode) {
     char draft[sizeof listener->name + 1];
     snprintf(draft, sizeof draft, "%s~", listener->name);
     struct sockaddr_un address = address_in(listener->folder, draft);
     unlinkat(listener->folder, draft, 0);
-    listener->fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
-    bool is_published = listener->fd >= 0 &&
-                        bind(listener->fd, (struct sockaddr *)&address, sizeof address) == 0 &&
-                        fchmodat(listener->folder, draft, S_IRUSR | S_IWUSR, 0) == 0 &&
-                        listen(listener->fd, BACKLOG) == 0 &&
-                        linkat(listener->folder, draft, listener->folder, listener->name, 0) == 0;
+    listener->fd = socket(AF_UNIX, kind->type | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+    bool is_published =
+        listener->fd >= 0 && bind(listener->fd, (struct sockaddr *)&address, sizeof address) == 0 &&
+        fchmodat(listener->folder, draft, mode, 0) == 0 && listen(listener->fd, BACKLOG) == 0 &&
+        linkat(listener->folder, draft, listener->folder, listener->name, 0) == 0;
     int cause = errno;
     unlinkat(listener->folder, draft, 0);
     errno = cause;
     return is_published;
 }
 
-bool nv_listen(struct nv_listener *listener, const char *instance_name, struct nv_error *error) {
+bool nv_listen(struct nv_listener *listener, enum nv_audience audience, const char *instance_name,
+               struct nv_error *error) {
+    const struct kind *kind = &kinds[audience];
     char path[PATH_MAX];
     char stem[LONGEST_STEM + 1];
     find_folder(path);
@@ -128,14 +137,65 @@ bool nv_listen(struct nv_listener *listener, const char *instance_name, struct n
     *listener = (struct nv_listener){.fd = -1, .folder = open_folder(path, true, error)};
     if (listener->folder < 0)
         return false;
-    each_live(listener->folder, NULL, NULL);
-    snprintf(listener->name, sizeof listener->name, "%s.%d%s", stem, getpid(), suffix);
-    if (publish(listener))
+    each_live(kind, listener->folder, NULL, NULL);
+    snprintf(listener->name, sizeof listener->name, "%s.%d%s", stem, getpid(), kind->suffix);
+    if (publish(listener, kind, S_IRUSR | S_IWUSR))
         return true;
     nv_error_set(error, "%s/%s: %s", path, listener->name, strerror(errno));
     *listener->name = '\0';
     nv_stop_listening(listener);
     return false;
+}
+
+/* Opens the folder of a socket's path, and gives the name in it. */
+static bool split(const char *path, struct nv_listener *place, struct nv_error *error) {
+    const char *slash = strrchr(path, '/');
+    const char *name = slash ? slash + 1 : path;
+    char folder[PATH_MAX];
+    snprintf(folder, sizeof folder, "%.*s.", (int)(name - path), path);
+    *place = (struct nv_listener){.fd = -1, .folder = -1};
+    if (!*name || strlen(name) >= sizeof place->name)
+        return nv_fail(error, "%s: a socket's name has 1 to %zu bytes", path,
+                       sizeof place->name - 1);
+    place->folder = open(folder, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    if (place->folder < 0)
+        return nv_fail(error, "%s: %s", path, strerror(errno));
+    memcpy(place->name, name, strlen(name));
+    return true;
+}
+
+bool nv_listen_at(struct nv_listener *listener, const char *path, struct nv_error *error) {
+    const struct kind *kind = &kinds[NV_FOR_APPLICATIONS];
+    if (!split(path, listener, error))
+        return false;
+    struct stat status;
+    if (fstatat(listener->folder, listener->name, &status, AT_SYMLINK_NOFOLLOW) == 0 &&
+        S_ISSOCK(status.st_mode)) {
+        int fd = dial(kind, listener->folder, listener->name);
+        if (fd >= 0)
+            close(fd);
+        else if (errno == ECONNREFUSED)
+            unlinkat(listener->folder, listener->name, 0);
+    }
+    if (publish(listener, kind, S_IRUSR | S_IWUSR | S_IRGRP | S_IWGRP))
+        return true;
+    nv_error_set(error, "%s: %s", path, strerror(errno));
+    *listener->name = '\0';
+    nv_stop_listening(listener);
+    return false;
+}
+
+int nv_connect_at(const char *path, struct nv_error *error) {
+    struct nv_listener place;
+    if (!split(path, &place, error))
+        return -1;
+    int fd = dial(&kinds[NV_FOR_APPLICATIONS], place.folder, place.name);
+    if (fd < 0)
+        nv_error_set(error, "%s: %s", path, strerror(errno));
+    else
+        fcntl(fd, F_SETFL, 0);
+    close(place.folder);
+    return fd;
 }
 
 void nv_stop_listening(struct nv_listener *listener) {
@@ -171,7 +231,8 @@ static void consider(void *context, const char *name) {
     }
 }
 
-int nv_connect(const char *wanted, struct nv_error *error) {
+int nv_connect(enum nv_audience audience, const char *wanted, struct nv_error *error) {
+    const struct kind *kind = &kinds[audience];
     char path[PATH_MAX];
     find_folder(path);
     struct choice choice = {0};
@@ -180,20 +241,22 @@ int nv_connect(const char *wanted, struct nv_error *error) {
     if (folder < 0 && access(path, F_OK) == 0)
         return -1;
     if (folder >= 0)
-        each_live(folder, consider, &choice);
+        each_live(kind, folder, consider, &choice);
     const char *name = choice.matches == 1            ? choice.named
                        : !wanted && choice.total == 1 ? choice.last
                                                       : NULL;
-    int fd = name ? dial(folder, name) : -1;
+    int fd = name ? dial(kind, folder, name) : -1;
     if (name)
         nv_error_set(error, "%s/%s: %s", path, name, strerror(errno));
     else if (choice.matches || (!wanted && choice.total))
-        nv_error_set(error, "several instances fit; give --name a name or a pid%s",
-                     choice.running.message);
+        nv_error_set(error, "several instances fit; give %sa name or a pid%s",
+                     audience == NV_FOR_CONTROL ? "--name " : "", choice.running.message);
     else if (wanted && choice.total)
-        nv_error_set(error, "no running netvm is named '%s'%s", wanted, choice.running.message);
+        nv_error_set(error, "no running netvm%s is named '%s'%s", kind->adjective, wanted,
+                     choice.running.message);
     else
-        nv_error_set(error, "no netvm has a socket in %s; is one running, and as this user?", path);
+        nv_error_set(error, "no netvm has a socket%s in %s; is one running, and as this user?",
+                     kind->adjective, path);
     if (folder >= 0)
         close(folder);
     if (fd >= 0)

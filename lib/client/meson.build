@@ -1,0 +1,9 @@
+# It takes two files of `base`, and nothing that needs more than libc.
+client_sources = files(
+  '../base/error.c',
+  '../base/rendezvous.c',
+  'completions.c',
+  'memory.c',
+  'nic.c',
+  'vi.c',
+)

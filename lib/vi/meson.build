@@ -1,0 +1,9 @@
+vi_sources = files(
+  'agent.c',
+  'connections.c',
+  'local.c',
+  'memory.c',
+  'nic.c',
+  'queues.c',
+  'requests.c',
+)
