@@ -29,9 +29,11 @@ struct __attribute__((may_alias)) nv_packet {
     uint8_t opaque_2[18];
     uint32_t length;         /* of the whole chain; valid in the first segment */
     uint16_t segment_length; /* of this segment */
-    uint8_t opaque_3[22];
+    uint8_t opaque_3[12];
+    uint16_t buffer_size;
+    uint8_t opaque_4[8];
     struct nv_packet *next;
-    uint8_t opaque_4[56];
+    uint8_t opaque_5[56];
     struct nv_packet_meta meta;
     uint8_t info[]; /* as much info memory as the pipeline's programs can reach */
 };

@@ -74,6 +74,7 @@ struct nv_node {
     uint32_t budget; /* 0 for the default */
     bool unbatched;
     struct netil_module module;
+    struct ebpf_object *ebpf; /* in place of the module, which is then empty */
     struct ir_program program;
     struct nv_coprocessor *coprocessors[NETIL_MAX_COPROCESSORS];
 

@@ -34,24 +34,35 @@ static uint32_t choose_case(const struct ir_program *program, const struct ir_in
 }
 
 static NV_ALWAYS_INLINE void run(struct nv_machine *machine, const struct ir_program *program,
-                                 const struct ir_insn *code, uint32_t *registers,
+                                 const struct ir_insn *code, uint64_t *registers,
                                  const struct ir_insn *next, nv_observer *observe, void *context) {
     for (;;) {
         const struct ir_insn *insn = next++;
         if (observe)
             observe(context, insn);
-        uint32_t a = registers[insn->a];
+        uint32_t a = (uint32_t)registers[insn->a];
+        uint32_t result;
         switch (insn->op) {
 #define COMPUTE(name, expression)                                                                  \
     case IR_##name:                                                                                \
-        ir_compute(IR_##name, a, registers[insn->b], registers[insn->c], &registers[insn->dst]);   \
+        ir_compute(IR_##name, a, (uint32_t)registers[insn->b], (uint32_t)registers[insn->c], &result); \
+        registers[insn->dst] = result; \
         continue;
             IR_ARITHMETIC(COMPUTE)
+#define COMPUTE_WIDE(name, expression) \
+    case IR_##name: \
+        registers[insn->dst] = ir_compute_wide(IR_##name, registers[insn->a], registers[insn->b]); \
+        continue;
+            IR_WIDE_ARITHMETIC(COMPUTE_WIDE)
+        case IR_BRANCH64:
+            if (ir_compare(insn->condition, registers[insn->a], registers[insn->b], 63))
+                next = code + insn->target;
+            continue;
         case IR_TEST:
-            registers[insn->dst] = ir_holds(insn->condition, a, registers[insn->b]);
+            registers[insn->dst] = ir_holds(insn->condition, a, (uint32_t)registers[insn->b]);
             continue;
         case IR_BRANCH:
-            if (ir_holds(insn->condition, a, registers[insn->b]))
+            if (ir_holds(insn->condition, a, (uint32_t)registers[insn->b]))
                 next = code + insn->target;
             continue;
         case IR_RARE:
@@ -100,7 +111,7 @@ void nv_interp_burst(struct nv_machine *machine, enum ir_handler_kind kind,
     const struct ir_program *program = machine->program;
     const struct ir_insn *code = program->code.items;
     const struct ir_insn *entry = code + program->shape.handlers[kind].first;
-    uint32_t *registers = machine->registers;
+    uint64_t *registers = machine->registers;
     uint32_t budget = kind < IR_FIRST_STAGE ? program->shape.budget : IR_STAGE_BUDGET;
     registers[IR_CALLING_PORT] = port;
     machine->burst_copies = 0;

@@ -30,6 +30,11 @@ bool nv_interp_own_packet(struct nv_machine *machine);
 bool nv_interp_packet_step(struct nv_machine *machine, uint32_t pc);
 bool nv_interp_coprocessor_step(struct nv_machine *machine, uint32_t pc);
 
+/* The same for the instructions of XDP programs. */
+bool nv_interp_pointer_step(struct nv_machine *machine, const struct ir_insn *insn);
+bool nv_interp_helper(struct nv_machine *machine, const struct ir_insn *insn);
+bool nv_interp_resize(struct nv_machine *machine, const struct ir_insn *insn);
+
 /* Sets the machine's `clock`. */
 void nv_interp_read_clock(struct nv_machine *machine);
 

@@ -24,7 +24,7 @@ static bool create_sites(struct nv_machine *machine) {
 }
 
 /* A frame is the variables, with the instruction to go on from in place of IR_ZERO. */
-static uint32_t *frame_at(const struct nv_machine *machine, uint32_t position) {
+static uint64_t *frame_at(const struct nv_machine *machine, uint32_t position) {
     return machine->frames ? machine->frames + position * machine->program->shape.variable_count
                            : NULL;
 }
@@ -36,13 +36,13 @@ bool nv_machine_create(struct nv_machine *machine, const struct ir_program *prog
     *machine = (struct nv_machine){
         .program = program,
         .registers =
-            nv_alloc_lines(shape->variable_count + program->constants.count, sizeof(uint32_t)),
+            nv_alloc_lines(shape->variable_count + program->constants.count, sizeof(uint64_t)),
         .memories = {[IR_DATA] = nv_alloc_pages(shape->data_size),
                      [IR_RODATA] = (uint8_t *)program->rodata.items,
                      [IR_CONNECTIONS] =
                          nv_alloc_lines(program->ports.count, sizeof(struct ir_connection))},
         .frames = needs.waits ? nv_alloc_lines(program->ports.count + shape->timer_count,
-                                               shape->variable_count * sizeof(uint32_t))
+                                               shape->variable_count * sizeof(uint64_t))
                               : NULL,
         .lanes = nv_alloc_lines(shape->lane_count, sizeof(struct nv_lane)),
         .drops = nv_alloc_lines(program->reasons.count, sizeof(uint64_t)),
@@ -145,14 +145,14 @@ void nv_machine_push(struct nv_machine *machine, struct nv_packet *const *packet
 }
 
 static void run_or_resume(struct nv_machine *machine, enum ir_handler_kind kind, uint32_t number,
-                          uint32_t *frame) {
+                          uint64_t *frame) {
     const struct ir_shape *shape = &machine->program->shape;
     machine->frame = frame;
     if (!frame || !frame[IR_ZERO]) {
         run(machine, kind, &machine->no_packet, 1, number);
         return;
     }
-    uint32_t pc = frame[IR_ZERO];
+    uint32_t pc = (uint32_t)frame[IR_ZERO];
     frame[IR_ZERO] = 0;
     /* The coprocessors' registers are the NetPE's, and other handlers may have changed them. */
     memcpy(frame + shape->first_persistent, machine->registers + shape->first_persistent,

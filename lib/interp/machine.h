@@ -52,6 +52,8 @@ struct nv_staging {
 };
 
 struct nv_machine;
+struct nv_map;
+struct bpf_fib_lookup;
 
 /* What a machine needs of its surroundings. */
 struct nv_host {
@@ -68,6 +70,9 @@ struct nv_host {
                                 uint32_t offset, uint32_t length);
     /* Ends any sharing of a chain's later segments; a first one is never shared. */
     bool (*own)(struct nv_machine *machine, struct nv_packet *packet);
+    /* For eBPF's helpers; these may be NULL. The text is one line, of any bytes. */
+    void (*print)(struct nv_machine *machine, const char *text, uint32_t size);
+    int (*find_route)(struct nv_machine *machine, struct bpf_fib_lookup *query, uint32_t flags);
 };
 
 /*
@@ -79,7 +84,7 @@ typedef void nv_burst_function(struct nv_machine *machine, struct nv_packet *con
 
 struct nv_machine {
     const struct ir_program *program;
-    uint32_t *registers;
+    uint64_t *registers;
     uint8_t *memories[IR_MEMORY_COUNT]; /* the host sets IR_SHARED and fills IR_CONNECTIONS */
     struct nv_lane *lanes;
     uint64_t *drops;        /* for each of the program's reasons */
@@ -95,7 +100,9 @@ struct nv_machine {
     const struct nv_attachment *attachments;
     struct nv_site *sites;
     struct nv_staging staging;
-    uint32_t *frames; /* of waiting handlers: one for each port, then for each timer */
+    const struct nv_map *maps; /* the host sets them: the program's, then any inner maps */
+    uint32_t map_count;
+    uint64_t *frames; /* of waiting handlers: one for each port, then for each timer */
 
     /* The handler in progress. */
     struct nv_packet *packet; /* `no_packet` if there is none */
@@ -103,7 +110,7 @@ struct nv_machine {
     uint32_t copies;
     uint32_t index;     /* of the packet in its burst */
     bool looking_ahead; /* a stage is running, so a fault means nothing */
-    uint32_t *frame;    /* where it is kept if it has to wait */
+    uint64_t *frame;    /* where it is kept if it has to wait */
     struct nv_packet *yielded;
     struct nv_packet_meta origin; /* of the last packet deleted, for one that replaces it */
 

@@ -228,7 +228,7 @@ static bool receive(struct nv_machine *machine, const struct ir_insn *insn, uint
     if (packet || insn->op == IR_RECEIVE)
         return true;
     memcpy(machine->frame, machine->registers,
-           machine->program->shape.variable_count * sizeof(uint32_t));
+           machine->program->shape.variable_count * sizeof *machine->frame);
     machine->frame[IR_ZERO] = pc;
     return false;
 }
@@ -243,9 +243,9 @@ bool nv_interp_own_packet(struct nv_machine *machine) {
 
 bool nv_interp_packet_step(struct nv_machine *machine, uint32_t pc) {
     const struct ir_insn *insn = &machine->program->code.items[pc];
-    const uint32_t *registers = machine->registers;
-    const struct splice splice = {registers[insn->a], registers[insn->b], registers[insn->c],
-                                  registers[insn->d]};
+    const uint64_t *registers = machine->registers;
+    const struct splice splice = {(uint32_t)registers[insn->a], (uint32_t)registers[insn->b], (uint32_t)registers[insn->c],
+                                  (uint32_t)registers[insn->d]};
     switch (insn->op) {
     case IR_SEND_COPY:
         return send_copy(machine, insn);
@@ -256,18 +256,18 @@ bool nv_interp_packet_step(struct nv_machine *machine, uint32_t pc) {
     case IR_SEND_PART:
         return check_splice(machine, insn, &splice) && send_part(machine, insn, &splice);
     case IR_LOAD_PART:
-        return load_part(machine, insn, &splice, registers[insn->d]);
+        return load_part(machine, insn, &splice, splice.length);
     case IR_RETIRE:
         return retire(machine, insn);
     case IR_CREATE:
-        return create_packet(machine, insn, registers[insn->a]);
+        return create_packet(machine, insn, (uint32_t)registers[insn->a]);
     case IR_DELETE:
         delete_packet(machine, insn->reason);
         return true;
     case IR_HOLD:
     case IR_TAKE:
     case IR_IS_HELD:
-        return use_slot(machine, insn, registers[insn->a]);
+        return use_slot(machine, insn, (uint32_t)registers[insn->a]);
     case IR_RECEIVE:
     case IR_WAIT:
         return receive(machine, insn, pc);

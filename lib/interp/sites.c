@@ -97,13 +97,13 @@ bool nv_interp_invoke(struct nv_machine *machine, uint32_t pc) {
            nv_interp_drop(machine, insn->reason);
 }
 
-static void copy_registers(uint32_t *to, const uint32_t *from, uint32_t mask) {
+static void copy_registers(uint32_t *to, const uint64_t *from, uint32_t mask) {
     ir_each_register (number, mask)
-        to[number] = from[number];
+        to[number] = (uint32_t)from[number];
 }
 
 static bool guess_holds(const struct ir_site *plan, const struct nv_site *site,
-                        const struct netvm_call *guess, const uint32_t *registers) {
+                        const struct netvm_call *guess, const uint64_t *registers) {
     const uint32_t *asked = site->asked[guess - site->guesses];
     ir_each_register (number, plan->reads)
         if (registers[number] != (plan->writes >> number & 1 ? asked : guess->registers)[number])
@@ -115,7 +115,7 @@ static bool use_site(struct nv_machine *machine, uint32_t pc) {
     const struct ir_insn *insn = &machine->program->code.items[pc];
     const struct ir_site *plan = &machine->program->sites.items[insn->immediate];
     struct nv_site *site = &machine->sites[insn->immediate];
-    uint32_t *registers = machine->registers + insn->target;
+    uint64_t *registers = machine->registers + insn->target;
     if (insn->op == IR_ASK) {
         struct netvm_call *expected = &site->guesses[site->guess_count];
         copy_registers(expected->registers, registers, plan->reads);
@@ -133,14 +133,15 @@ static bool use_site(struct nv_machine *machine, uint32_t pc) {
         result = NULL;
     }
     /* With nothing better, a stage assumes that the call will give what it last gave. */
-    copy_registers(registers, (result ? result : &site->call)->registers, plan->writes);
+    ir_each_register (number, plan->writes)
+        registers[number] = (result ? result : &site->call)->registers[number];
     return true;
 }
 
 static bool initialise(struct nv_machine *machine, const struct ir_insn *insn) {
     const struct ir_program *program = machine->program;
     const struct nv_attachment *attachment = &machine->attachments[insn->immediate];
-    uint32_t offset = machine->registers[insn->a];
+    uint32_t offset = (uint32_t)machine->registers[insn->a];
     bool is_fatal = machine->registers[insn->b];
     struct netvm_message cause = {0};
     /* A coprocessor that needs no block accepts any, as older programs expect. */

@@ -25,7 +25,7 @@ static size_t low_bytes(bool big_endian, unsigned width) {
 }
 
 static bool load(struct nv_machine *machine, const struct ir_insn *insn, uint32_t address,
-                 uint32_t *result) {
+                 uint64_t *result) {
     if (!in_bounds(machine, insn->memory, address, insn->width))
         return nv_interp_drop(machine, insn->reason);
     uint32_t word = 0;
@@ -84,7 +84,7 @@ static bool copy(struct nv_machine *machine, const struct ir_insn *insn, uint32_
 
 /* The instructions that compute a value from a range of bytes. */
 static bool examine(struct nv_machine *machine, const struct ir_insn *insn, uint32_t a, uint32_t b,
-                    uint32_t c, uint32_t *result) {
+                    uint32_t c, uint64_t *result) {
     const struct nv_packet *packet = machine->packet;
     uint32_t size = insn->op == IR_COMPARE ? c : insn->op == IR_SCAN ? 1 : b;
     enum ir_memory memory = insn->op == IR_SUM ? insn->memory : IR_PACKET;
@@ -105,7 +105,7 @@ static bool examine(struct nv_machine *machine, const struct ir_insn *insn, uint
 }
 
 static bool add_atomically(struct nv_machine *machine, const struct ir_insn *insn, uint32_t address,
-                           uint32_t amount, uint32_t *result) {
+                           uint32_t amount, uint64_t *result) {
     if (!in_bounds(machine, IR_SHARED, address, sizeof amount))
         return nv_interp_drop(machine, insn->reason + IR_ATOMIC_BOUNDS);
     if (address % sizeof amount)
@@ -130,10 +130,10 @@ void nv_interp_read_clock(struct nv_machine *machine) {
 
 bool nv_interp_step(struct nv_machine *machine, uint32_t pc) {
     const struct ir_insn *insn = &machine->program->code.items[pc];
-    uint32_t a = machine->registers[insn->a];
-    uint32_t b = machine->registers[insn->b];
-    uint32_t c = machine->registers[insn->c];
-    uint32_t *result = &machine->registers[insn->dst];
+    uint32_t a = (uint32_t)machine->registers[insn->a];
+    uint32_t b = (uint32_t)machine->registers[insn->b];
+    uint32_t c = (uint32_t)machine->registers[insn->c];
+    uint64_t *result = &machine->registers[insn->dst];
     switch (insn->op) {
     case IR_DIV:
     case IR_MOD:
@@ -202,6 +202,14 @@ bool nv_interp_step(struct nv_machine *machine, uint32_t pc) {
         return true;
     case IR_ATOMIC_ADD:
         return add_atomically(machine, insn, a, b, result);
+    case IR_PEEK:
+    case IR_POKE:
+    case IR_LOOKUP:
+        return nv_interp_pointer_step(machine, insn);
+    case IR_HELPER:
+        return nv_interp_helper(machine, insn);
+    case IR_RESIZE:
+        return nv_interp_resize(machine, insn);
     default:
         return nv_interp_packet_step(machine, pc);
     }

@@ -104,6 +104,8 @@ bool ir_update_liveness(const struct ir_program *program, struct ir_liveness *li
             live = live_before_site(program, insn, word, live);
         live |= bit_in_word(program, insn->a, word) | bit_in_word(program, insn->b, word) |
                 bit_in_word(program, insn->c, word) | bit_in_word(program, insn->d, word);
+        if (insn->op == IR_HELPER)
+            live |= bit_in_word(program, insn->target, word);
         uint64_t *stored = &liveness->bits[(size_t)pc * liveness->words + word];
         changed |= *stored != live;
         *stored = live;

@@ -20,6 +20,7 @@ void ir_program_free(struct ir_program *program) {
     free(program->constants.items);
     free(program->cases.items);
     free(program->sites.items);
+    free(program->maps.items);
     free(program->ports.items);
     free(program->reasons.items);
     free(program->counters.items);
@@ -30,11 +31,15 @@ void ir_program_free(struct ir_program *program) {
 
 bool ir_out_of_memory(const struct ir_program *program) {
     return program->code.failed || program->constants.failed || program->cases.failed ||
-           program->sites.failed || program->ports.failed || program->reasons.failed ||
+           program->sites.failed || program->maps.failed || program->ports.failed || program->reasons.failed ||
            program->counters.failed || program->rodata.failed || program->source_name.failed;
 }
 
 ir_register ir_constant(struct ir_program *program, uint32_t value) {
+    return ir_wide_constant(program, value);
+}
+
+ir_register ir_wide_constant(struct ir_program *program, uint64_t value) {
     if (!value || !nv_push(&program->constants, value))
         return IR_ZERO;
     return program->shape.variable_count + program->constants.count - 1;

@@ -1,8 +1,11 @@
 /*
  * The intermediate representation that every language lowers to and every engine runs.
  *
- * A program is a list of three-address instructions over one file of 32-bit registers: variables
- * first, then constants. Every operation is defined for all operands. interp/ is the reference.
+ * A program is a list of three-address instructions over one file of registers: variables first,
+ * then constants. Every operation is defined for all operands. interp/ is the reference.
+ *
+ * Registers hold 32 bits, or 64 in a wide program. There, the operations before IR_MOVE64 read the
+ * low half and clear the high one.
  */
 #pragma once
 
@@ -112,7 +115,30 @@ enum ir_trait {
     X(ASK, 0, IR_HAS_SITE | IR_ENDS, 0) /* in a stage: notes the call that is to be expected */    \
     X(ASSUME, 0, IR_HAS_SITE, 0)        /* in a stage: takes the likely results of a call */       \
     X(STOP, 0, IR_ENDS, 0)              /* in a stage: nothing to ask for this packet */           \
-    X(EXIT, 0, IR_ENDS, 1)              /* asks the host to stop with status `immediate` */
+    X(EXIT, 0, IR_ENDS, 1)              /* asks the host to stop with status `immediate` */ \
+    X(MOVE64, 1, IR_WRITES, 0) \
+    X(ADD64, 2, IR_WRITES, 0) \
+    X(SUB64, 2, IR_WRITES, 0) \
+    X(MUL64, 2, IR_WRITES, 0) \
+    X(DIV64, 2, IR_WRITES, 0) /* by zero gives 0 */ \
+    X(MOD64, 2, IR_WRITES, 0) /* by zero gives a */ \
+    X(SDIV64, 2, IR_WRITES, 0) \
+    X(SMOD64, 2, IR_WRITES, 0) \
+    X(AND64, 2, IR_WRITES, 0) \
+    X(OR64, 2, IR_WRITES, 0) \
+    X(XOR64, 2, IR_WRITES, 0) \
+    X(SHL64, 2, IR_WRITES, 0) /* the count is taken modulo 64 */ \
+    X(SHR64, 2, IR_WRITES, 0) \
+    X(SAR64, 2, IR_WRITES, 0) \
+    X(BSWAP64, 1, IR_WRITES, 0) \
+    X(BRANCH64, 2, IR_JUMPS, 0) \
+    /* The rest work on the addresses of xdp.h. */ \
+    X(PEEK, 1, IR_WRITES | IR_NEEDS_PACKET, 2) /* `width` bytes of `area`, in host order */ \
+    X(POKE, 2, IR_NEEDS_PACKET, 3) \
+    X(LOOKUP, 1, IR_WRITES | IR_NEEDS_PACKET, 2) /* in map `immediate`; the key lies in `area` */ \
+    /* Helper `immediate`, with the register `target` as a fifth operand and `width` of stack. */ \
+    X(HELPER, 4, IR_WRITES | IR_NEEDS_PACKET, 3) \
+    X(RESIZE, 1, IR_WRITES | IR_NEEDS_PACKET | IR_NEW_PACKET, 1) /* helper `immediate`, by a */
 
 #define IR_ENUMERATOR(name, operands, traits, reasons) IR_##name,
 enum ir_op {
@@ -150,6 +176,10 @@ enum {
 
     IR_ATOMIC_BOUNDS = 0,
     IR_ATOMIC_MISALIGNED,
+
+    IR_POINTER_BOUNDS = 0,
+    IR_POINTER_NULL,
+    IR_POINTER_READ_ONLY,
 };
 
 enum ir_condition {
@@ -188,7 +218,10 @@ extern const char *const ir_memory_names[IR_MEMORY_COUNT];
 /* Has no padding, so that equal programs are equal bytes. */
 struct ir_insn {
     uint16_t op;
-    uint16_t condition;
+    union {
+        uint16_t condition;
+        uint16_t area; /* enum ir_area */
+    };
     uint8_t memory, source;
     uint16_t width;
     ir_register dst, a, b, c, d;
@@ -248,6 +281,13 @@ struct ir_site {
     uint32_t stage; /* from 1, or 0 if no stage prepares it */
 };
 
+/* What compiled code has built in of an eBPF map. */
+struct ir_map {
+    uint32_t key_size, value_size;
+    uint32_t array_length; /* 0 if its slots are known only while running */
+    uint32_t is_read_only;
+};
+
 struct ir_port {
     char name[NV_NAME_SIZE];
     uint32_t kind;
@@ -279,6 +319,7 @@ struct ir_handler {
 /* The sizes and settings that compiled code has built in. A pipeline may set them first. */
 struct ir_shape {
     uint32_t variable_count;
+    uint32_t is_wide;
     uint32_t lane_count; /* with the drop lane */
     uint32_t data_size, shared_size;
     uint32_t budget;
@@ -296,9 +337,10 @@ struct ir_shape {
 struct ir_program {
     struct ir_shape shape;
     NV_VECTOR(struct ir_insn) code;
-    NV_VECTOR(uint32_t) constants;
+    NV_VECTOR(uint64_t) constants;
     NV_VECTOR(struct ir_case) cases;
     NV_VECTOR(struct ir_site) sites;
+    NV_VECTOR(struct ir_map) maps;
     NV_VECTOR(struct ir_port) ports;
     NV_VECTOR(struct ir_reason) reasons;
     NV_VECTOR(struct ir_counter) counters;
@@ -332,13 +374,18 @@ void ir_name_reason(const struct ir_program *program, const struct ir_reason *re
 bool ir_out_of_memory(const struct ir_program *program);
 
 ir_register ir_constant(struct ir_program *program, uint32_t value);
+ir_register ir_wide_constant(struct ir_program *program, uint64_t value);
 
 static inline bool ir_is_constant(const struct ir_program *program, ir_register reg) {
     return reg == IR_ZERO || reg >= program->shape.variable_count;
 }
 
-static inline uint32_t ir_constant_value(const struct ir_program *program, ir_register reg) {
+static inline uint64_t ir_wide_value(const struct ir_program *program, ir_register reg) {
     return reg == IR_ZERO ? 0 : program->constants.items[reg - program->shape.variable_count];
+}
+
+static inline uint32_t ir_constant_value(const struct ir_program *program, ir_register reg) {
+    return (uint32_t)ir_wide_value(program, reg);
 }
 
 static inline uint32_t ir_routine_count(const struct ir_program *program) {

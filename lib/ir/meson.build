@@ -7,4 +7,5 @@ ir_sources = files(
   'prune.c',
   'serialize.c',
   'verify.c',
+  'xdp.c',
 )

@@ -1,16 +1,24 @@
 #include "ir/analysis.h"
+#include "ir/xdp.h"
 
 #include <ctype.h>
+#include <inttypes.h>
 
 static void print_register(const struct ir_program *program, ir_register reg, nv_buffer *text) {
     if (reg == IR_CALLING_PORT)
         nv_buffer_printf(text, " port");
     else if (!ir_is_constant(program, reg))
         nv_buffer_printf(text, " r%u", reg);
-    else if (ir_constant_value(program, reg) < 256)
+    else if (ir_wide_value(program, reg) < 256)
         nv_buffer_printf(text, " %u", ir_constant_value(program, reg));
     else
-        nv_buffer_printf(text, " 0x%x", ir_constant_value(program, reg));
+        nv_buffer_printf(text, " 0x%" PRIx64, ir_wide_value(program, reg));
+}
+
+static void print_area(const struct ir_insn *insn, nv_buffer *text) {
+    nv_buffer_printf(text, ".%s", ir_area_names[insn->area]);
+    if (insn->area == IR_AREA_MAP && insn->target != IR_ANY_MAP)
+        nv_buffer_printf(text, "%u", insn->target);
 }
 
 static void print_mnemonic(const struct ir_insn *insn, nv_buffer *text) {
@@ -19,13 +27,15 @@ static void print_mnemonic(const struct ir_insn *insn, nv_buffer *text) {
     nv_buffer_printf(text, " ");
     for (const char *letter = ir_ops[insn->op].name; *letter; letter++)
         nv_buffer_printf(text, "%c", tolower((unsigned char)*letter));
-    if (insn->op == IR_TEST || insn->op == IR_BRANCH)
+    if (insn->op == IR_TEST || insn->op == IR_BRANCH || insn->op == IR_BRANCH64)
         nv_buffer_printf(text, ".%s", conditions[insn->condition]);
+    if (insn->op == IR_PEEK || insn->op == IR_POKE || insn->op == IR_LOOKUP)
+        print_area(insn, text);
     if (insn->source)
         nv_buffer_printf(text, ".%s", ir_memory_names[insn->source]);
     if (insn->memory)
         nv_buffer_printf(text, ".%s", ir_memory_names[insn->memory]);
-    if (insn->width)
+    if (insn->width && insn->op != IR_HELPER)
         nv_buffer_printf(text, ".%u", 8U * insn->width);
 }
 
@@ -50,6 +60,7 @@ static void print_details(const struct ir_program *program, const struct ir_insn
     switch (insn->op) {
     case IR_JUMP:
     case IR_BRANCH:
+    case IR_BRANCH64:
         nv_buffer_printf(text, " -> %u", insn->target);
         break;
     case IR_SWITCH:
@@ -74,6 +85,15 @@ static void print_details(const struct ir_program *program, const struct ir_insn
     case IR_ASSUME:
         print_site(program, insn, text);
         break;
+    case IR_LOOKUP:
+        nv_buffer_printf(text, " in map%u", insn->immediate);
+        break;
+    case IR_HELPER:
+    case IR_RESIZE:
+        if (insn->target)
+            print_register(program, insn->target, text);
+        nv_buffer_printf(text, " %s", ir_helper_name(insn->immediate));
+        break;
     case IR_SET_TIMER:
     case IR_COUNT:
     case IR_INIT_COPROCESSOR:
@@ -97,6 +117,8 @@ static void print_insn(const struct ir_program *program, uint32_t pc, nv_buffer 
         print_register(program, operands[i], text);
         if (i == 0 && (insn->op == IR_LOAD || insn->op == IR_STORE) && insn->immediate)
             nv_buffer_printf(text, "+%u", insn->immediate);
+        if (i == 0 && (insn->op == IR_PEEK || insn->op == IR_POKE) && insn->immediate)
+            nv_buffer_printf(text, "%+d", (int32_t)insn->immediate);
     }
     print_details(program, insn, text);
     nv_buffer_printf(text, "%*s; line %u", NV_MAX(1, 52 - ((int)text->count - start)), "",

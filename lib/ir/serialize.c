@@ -22,6 +22,7 @@ void ir_serialize(const struct ir_program *program, nv_buffer *out) {
     PUT_VECTOR(out, &program->constants);
     PUT_VECTOR(out, &program->cases);
     PUT_VECTOR(out, &program->sites);
+    PUT_VECTOR(out, &program->maps);
     PUT_VECTOR(out, &program->rodata);
     nv_wire_put_u32(out, program->ports.count);
     nv_each (port, &program->ports) {
@@ -41,6 +42,7 @@ bool ir_deserialize(struct nv_wire_reader *in, struct ir_program *program, struc
     GET_VECTOR(in, &program->constants);
     GET_VECTOR(in, &program->cases);
     GET_VECTOR(in, &program->sites);
+    GET_VECTOR(in, &program->maps);
     GET_VECTOR(in, &program->rodata);
     for (uint32_t left = nv_wire_get_at_most(in, IR_MAX_PORTS); left; left--) {
         struct ir_port port = {.kind = nv_wire_get_u32(in)};

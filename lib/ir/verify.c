@@ -1,5 +1,5 @@
 #include "base/log.h"
-#include "ir/ir.h"
+#include "ir/xdp.h"
 
 static const char *check_registers(const struct ir_program *program, const struct ir_insn *insn) {
     uint32_t count = program->shape.variable_count + program->constants.count;
@@ -23,6 +23,26 @@ static const char *check_site(const struct ir_program *program, const struct ir_
         if (ir_is_constant(program, insn->target + number))
             return "a coprocessor's register does not exist";
     return insn->op == IR_ASK && !site->stage ? "a site has no stage" : NULL;
+}
+
+static const char *check_area(const struct ir_program *program, const struct ir_insn *insn) {
+    if (insn->area >= IR_AREA_COUNT || (insn->area == IR_AREA_STACK && insn->target > IR_STACK_SIZE) ||
+        (insn->area == IR_AREA_MAP && insn->target != IR_ANY_MAP && insn->target >= program->maps.count))
+        return "the area does not exist";
+    if (insn->op == IR_LOOKUP)
+        return insn->immediate < program->maps.count ? NULL : "a map does not exist";
+    return __builtin_popcount(insn->width) == 1 && insn->width <= 8 ? NULL : "the width is not 1, 2, 4 or 8";
+}
+
+static const char *check_wide(const struct ir_program *program, const struct ir_insn *insn) {
+    if (!program->shape.is_wide || program->shape.data_size < sizeof(struct ir_xdp_state))
+        return "the program is not wide";
+    if (insn->op == IR_PEEK || insn->op == IR_POKE || insn->op == IR_LOOKUP)
+        return check_area(program, insn);
+    if (insn->op == IR_HELPER &&
+        (insn->target >= program->shape.variable_count || insn->width > IR_STACK_SIZE))
+        return "a field is out of range";
+    return NULL;
 }
 
 static const char *check_fields(const struct ir_program *program, const struct ir_insn *insn) {
@@ -56,6 +76,8 @@ static const char *check_fields(const struct ir_program *program, const struct i
         return "the port is not a pull input";
     if (insn->op == IR_SET_TIMER && insn->immediate >= program->shape.timer_count)
         return "a timer does not exist";
+    if (insn->op >= IR_MOVE64)
+        return check_wide(program, insn);
     return ir_ops[insn->op].traits & IR_HAS_SITE ? check_site(program, insn) : NULL;
 }
 
@@ -99,7 +121,8 @@ bool ir_verify(const struct ir_program *program, struct nv_error *error) {
     if (shape->variable_count < IR_FIRST_VARIABLE || program->ports.count > IR_MAX_PORTS ||
         shape->stage_count > IR_MAX_STAGES || shape->timer_count > IR_MAX_TIMERS ||
         shape->slot_count > IR_MAX_SLOTS || shape->counter_count > IR_MAX_COUNTERS ||
-        shape->data_size > IR_MAX_MEMORY || shape->shared_size > IR_MAX_MEMORY)
+        shape->data_size > IR_MAX_MEMORY || shape->shared_size > IR_MAX_MEMORY ||
+        (shape->is_wide && program->sites.count))
         return nv_fail(error, "invalid IR: a size is out of range");
     nv_each (port, &program->ports)
         if (port->lane >= shape->lane_count)

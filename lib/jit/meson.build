@@ -15,4 +15,5 @@ llvm_sources = files(
   'llvm/fallback.c',
   'llvm/instructions.c',
   'llvm/sites.c',
+  'llvm/wide.c',
 )

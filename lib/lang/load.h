@@ -5,6 +5,8 @@
 
 #include <jansson.h>
 
+struct ebpf_object;
+
 /* What a NetPE's entry in a config says about its program. All zeros is none. */
 struct nv_load_options {
     const json_t *params;

@@ -15,6 +15,7 @@ NV_SAME_FIELD(buffer, buf_addr);
 NV_SAME_FIELD(data_offset, data_off);
 NV_SAME_FIELD(length, pkt_len);
 NV_SAME_FIELD(segment_length, data_len);
+NV_SAME_FIELD(buffer_size, buf_len);
 NV_SAME_FIELD(next, next);
 static_assert(offsetof(struct nv_packet, meta) == sizeof(struct rte_mbuf),
               "metadata must start the private area");

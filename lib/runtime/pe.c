@@ -64,7 +64,8 @@ static bool own(struct nv_machine *machine, struct nv_packet *packet) {
     return nv_mbuf_own(pe_of(machine)->worker->pool, nv_mbuf_of(packet));
 }
 
-static const struct nv_host host = {allocate, release, now, receive, set_timer, gather, own};
+static const struct nv_host host = {allocate, release, now,  receive, set_timer,
+                                    gather,   own,     NULL, NULL};
 
 static void seed(struct nv_pe *pe, bool repeatably) {
     uint64_t *state = &pe->machine.random_state;

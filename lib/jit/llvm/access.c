@@ -19,6 +19,9 @@ void nv_gen_take_packet(struct nv_codegen *gen, LLVMValueRef packet) {
 }
 
 LLVMValueRef nv_gen_length(struct nv_codegen *gen, bool on_the_wire) {
+    /* It has one segment, and saying so lets the program's own checks stand for ours. */
+    if (gen->program->shape.is_wide && !on_the_wire)
+        return nv_gen_get(gen, gen->segment_length);
     LLVMValueRef length =
         nv_gen_load(gen, NV_REGION_HEADER, gen->i32, NV_PACKET_FIELD(gen, length));
     if (!on_the_wire || !gen->program->shape.packets_may_be_cut)
@@ -148,7 +151,7 @@ void nv_gen_short_sum(struct nv_codegen *gen, uint32_t pc) {
     sum = add_halves(gen, add_halves(gen, sum));
     if (BYTE_ORDER == LITTLE_ENDIAN)
         sum = nv_gen_intrinsic(gen, "llvm.bswap", &sum, 1);
-    nv_gen_set(gen, gen->variables[insn->dst], nv_gen_widen(gen, sum, gen->i32));
+    nv_gen_write(gen, insn->dst, sum);
 }
 
 static void store_header_u16(struct nv_codegen *gen, LLVMValueRef value, LLVMValueRef address) {

@@ -18,6 +18,7 @@ void nv_gen_init_types(struct nv_codegen *gen) {
     gen->i8 = LLVMInt8TypeInContext(gen->context);
     gen->i32 = LLVMInt32TypeInContext(gen->context);
     gen->i64 = LLVMInt64TypeInContext(gen->context);
+    gen->word = gen->program->shape.is_wide ? gen->i64 : gen->i32;
     gen->pointer = LLVMPointerTypeInContext(gen->context, 0);
     LLVMValueRef root_name = text_node(gen, "netvm");
     LLVMValueRef root = LLVMMDNodeInContext(gen->context, &root_name, 1);
@@ -54,8 +55,13 @@ LLVMValueRef nv_gen_field(struct nv_codegen *gen, LLVMValueRef base, size_t offs
     return nv_gen_offset(gen, base, nv_gen_u64(gen, offset));
 }
 
-static LLVMValueRef describe_access(const struct nv_codegen *gen, int region, LLVMValueRef access) {
+LLVMValueRef nv_gen_confine(const struct nv_codegen *gen, int region, LLVMValueRef access) {
     attach(gen, access, "tbaa", gen->alias_tags[region]);
+    return access;
+}
+
+static LLVMValueRef describe_access(const struct nv_codegen *gen, int region, LLVMValueRef access) {
+    nv_gen_confine(gen, region, access);
     if (region < IR_MEMORY_COUNT)
         LLVMSetAlignment(access, 1);
     /* Other lcores read and write it. */
@@ -80,10 +86,18 @@ void nv_gen_set(struct nv_codegen *gen, LLVMValueRef slot, LLVMValueRef value) {
     LLVMBuildStore(gen->builder, value, slot);
 }
 
-LLVMValueRef nv_gen_read(struct nv_codegen *gen, ir_register reg) {
+LLVMValueRef nv_gen_read_word(struct nv_codegen *gen, ir_register reg) {
     if (ir_is_constant(gen->program, reg))
-        return nv_gen_u32(gen, ir_constant_value(gen->program, reg));
-    return LLVMBuildLoad2(gen->builder, gen->i32, gen->variables[reg], "");
+        return LLVMConstInt(gen->word, ir_wide_value(gen->program, reg), false);
+    return LLVMBuildLoad2(gen->builder, gen->word, gen->variables[reg], "");
+}
+
+LLVMValueRef nv_gen_read(struct nv_codegen *gen, ir_register reg) {
+    return LLVMBuildTruncOrBitCast(gen->builder, nv_gen_read_word(gen, reg), gen->i32, "");
+}
+
+void nv_gen_write(struct nv_codegen *gen, ir_register reg, LLVMValueRef value) {
+    nv_gen_set(gen, gen->variables[reg], nv_gen_widen(gen, value, gen->word));
 }
 
 LLVMValueRef nv_gen_intrinsic(struct nv_codegen *gen, const char *name, LLVMValueRef *arguments,

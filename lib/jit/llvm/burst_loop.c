@@ -1,4 +1,5 @@
 /* The function around a handler: an nv_burst_function that loops over the packets. */
+#include "ir/xdp.h"
 #include "jit/jit.h"
 #include "jit/llvm/codegen.h"
 
@@ -53,8 +54,8 @@ static void prologue(struct nv_codegen *gen) {
     gen->registers = load_pointer(gen, NV_MACHINE_FIELD(gen, registers));
     for (ir_register reg = IR_ZERO + 1; reg < shape->variable_count; reg++)
         gen->variables[reg] = gen->variables_in_memory
-                                  ? nv_gen_field(gen, gen->registers, reg * sizeof(uint32_t))
-                                  : new_slot(gen, gen->i32);
+                                  ? nv_gen_field(gen, gen->registers, reg * sizeof(uint64_t))
+                                  : new_slot(gen, gen->word);
     for (uint32_t lane = 0; shape->lane_count <= MAX_LANES_IN_REGISTERS && lane < shape->lane_count;
          lane++)
         gen->lane_counts[lane] = new_slot(gen, gen->i64);
@@ -66,7 +67,7 @@ static void prologue(struct nv_codegen *gen) {
     gen->seconds = new_slot(gen, gen->i32);
     gen->microseconds = new_slot(gen, gen->i32);
     gen->milliseconds = new_slot(gen, gen->i32);
-    nv_gen_set(gen, gen->variables[IR_CALLING_PORT], LLVMGetParam(gen->function, PARAMETER_PORT));
+    nv_gen_write(gen, IR_CALLING_PORT, LLVMGetParam(gen->function, PARAMETER_PORT));
 
     gen->lanes = load_pointer(gen, NV_MACHINE_FIELD(gen, lanes));
     gen->drops = load_pointer(gen, NV_MACHINE_FIELD(gen, drops));
@@ -148,8 +149,9 @@ static bool parses_first(const struct nv_codegen *gen, const struct ir_handler *
     uint32_t branches = 0;
     for (uint32_t pc = handler->first; pc < handler->end; pc++) {
         const struct ir_insn *insn = &gen->program->code.items[pc];
-        loads += insn->op == IR_LOAD && insn->memory == IR_PACKET;
-        branches += insn->op == IR_BRANCH || insn->op == IR_SWITCH;
+        loads += (insn->op == IR_LOAD && insn->memory == IR_PACKET) ||
+                 (insn->op == IR_PEEK && insn->area == IR_AREA_PACKET);
+        branches += insn->op == IR_BRANCH || insn->op == IR_BRANCH64 || insn->op == IR_SWITCH;
     }
     return NV_MIN(loads, branches) >= FEWEST_FOR_PREFETCH;
 }

@@ -19,6 +19,7 @@ enum nv_region {
     NV_REGION_COUNTERS,
     NV_REGION_SITES,
     NV_REGION_GUESSES,
+    NV_REGION_MAPS, /* not their values, which are IR_NO_MEMORY */
     NV_REGION_COUNT,
 };
 
@@ -36,6 +37,7 @@ struct nv_codegen {
     LLVMBuilderRef builder;
     LLVMValueRef function;
     LLVMTypeRef i8, i32, i64, pointer;
+    LLVMTypeRef word; /* of a variable */
     LLVMValueRef alias_tags[NV_REGION_COUNT];
 
     /* The same for the whole burst. */
@@ -70,7 +72,12 @@ LLVMValueRef nv_gen_load(struct nv_codegen *gen, int region, LLVMTypeRef type,
 void nv_gen_store(struct nv_codegen *gen, int region, LLVMValueRef value, LLVMValueRef address);
 LLVMValueRef nv_gen_get(struct nv_codegen *gen, LLVMValueRef slot);
 void nv_gen_set(struct nv_codegen *gen, LLVMValueRef slot, LLVMValueRef value);
+/* A register's low 32 bits, and all of it. */
 LLVMValueRef nv_gen_read(struct nv_codegen *gen, ir_register reg);
+LLVMValueRef nv_gen_read_word(struct nv_codegen *gen, ir_register reg);
+void nv_gen_write(struct nv_codegen *gen, ir_register reg, LLVMValueRef value);
+/* Says that an access or a call touches only this region. */
+LLVMValueRef nv_gen_confine(const struct nv_codegen *gen, int region, LLVMValueRef access);
 /* Calls an intrinsic that is overloaded on the type of its first argument. */
 LLVMValueRef nv_gen_intrinsic(struct nv_codegen *gen, const char *name, LLVMValueRef *arguments,
                               unsigned count);
@@ -94,6 +101,8 @@ void nv_gen_resume_block(struct nv_codegen *gen);
 /* If `condition` holds, the interpreter finishes the packet from `pc` on. */
 void nv_gen_bail_if(struct nv_codegen *gen, LLVMValueRef condition, uint32_t pc);
 void nv_gen_bail(struct nv_codegen *gen, uint32_t pc);
+/* The same where the instruction is then sure to fault, and so needs only its address. */
+void nv_gen_fault_if(struct nv_codegen *gen, LLVMValueRef condition, uint32_t pc);
 void nv_gen_bail_without_packet(struct nv_codegen *gen, uint32_t pc);
 /* Calls the nv_machine member at `field` as the interpreter's step; goes on only if it says so. */
 void nv_gen_call_step(struct nv_codegen *gen, LLVMValueRef field, uint32_t pc);
@@ -122,6 +131,11 @@ LLVMValueRef nv_gen_length(struct nv_codegen *gen, bool on_the_wire);
 void nv_gen_append(struct nv_codegen *gen, uint32_t lane);
 void nv_gen_save_lane_counts(struct nv_codegen *gen);
 void nv_gen_fetch_lane_counts(struct nv_codegen *gen);
+
+/* wide.c */
+void nv_gen_bail_if_chained(struct nv_codegen *gen, uint32_t pc);
+/* Any instruction from IR_MOVE64 on, but a branch. */
+void nv_gen_wide(struct nv_codegen *gen, uint32_t pc);
 
 /* sites.c */
 void nv_gen_site(struct nv_codegen *gen, uint32_t pc);

@@ -2,18 +2,18 @@
 #include "jit/llvm/codegen.h"
 
 static LLVMValueRef register_address(struct nv_codegen *gen, ir_register reg) {
-    return nv_gen_field(gen, gen->registers, reg * sizeof(uint32_t));
+    return nv_gen_field(gen, gen->registers, reg * sizeof(uint64_t));
 }
 
 static void save_register(struct nv_codegen *gen, ir_register reg) {
     if (!gen->variables_in_memory && !ir_is_constant(gen->program, reg))
-        nv_gen_store(gen, NV_REGION_MACHINE, nv_gen_read(gen, reg), register_address(gen, reg));
+        nv_gen_store(gen, NV_REGION_MACHINE, nv_gen_read_word(gen, reg), register_address(gen, reg));
 }
 
 static void fetch_register(struct nv_codegen *gen, ir_register reg) {
     if (!gen->variables_in_memory)
         nv_gen_set(gen, gen->variables[reg],
-                   nv_gen_load(gen, NV_REGION_MACHINE, gen->i32, register_address(gen, reg)));
+                   nv_gen_load(gen, NV_REGION_MACHINE, gen->word, register_address(gen, reg)));
 }
 
 static void each_carried(struct nv_codegen *gen, void (*move)(struct nv_codegen *, ir_register)) {
@@ -65,10 +65,24 @@ void nv_gen_resume_block(struct nv_codegen *gen) {
     LLVMBuildBr(gen->builder, gen->next_packet);
 }
 
-void nv_gen_bail(struct nv_codegen *gen, uint32_t pc) {
-    save_live(gen, pc);
+static void resume_at(struct nv_codegen *gen, uint32_t pc) {
     nv_gen_set(gen, gen->resume_pc, nv_gen_u32(gen, pc));
     LLVMBuildBr(gen->builder, gen->resume);
+}
+
+void nv_gen_bail(struct nv_codegen *gen, uint32_t pc) {
+    save_live(gen, pc);
+    resume_at(gen, pc);
+}
+
+void nv_gen_fault_if(struct nv_codegen *gen, LLVMValueRef condition, uint32_t pc) {
+    LLVMBasicBlockRef fault = nv_gen_block(gen);
+    nv_gen_divert(gen, condition, fault);
+    LLVMBasicBlockRef onward = LLVMGetInsertBlock(gen->builder);
+    LLVMPositionBuilderAtEnd(gen->builder, fault);
+    save_register(gen, gen->program->code.items[pc].a);
+    resume_at(gen, pc);
+    LLVMPositionBuilderAtEnd(gen->builder, onward);
 }
 
 void nv_gen_read_clock(struct nv_codegen *gen) {
@@ -118,6 +132,8 @@ void nv_gen_step(struct nv_codegen *gen, uint32_t pc) {
     save_register(gen, insn->b);
     save_register(gen, insn->c);
     save_register(gen, insn->d);
+    if (insn->op == IR_HELPER)
+        save_register(gen, insn->target);
     if (insn->op == IR_WAIT) {
         save_live(gen, pc);
         nv_gen_store(gen, NV_REGION_MACHINE, nv_gen_get(gen, gen->budget),

@@ -8,9 +8,9 @@ static LLVMValueRef test(struct nv_codegen *gen, const struct ir_insn *insn) {
         LLVMIntEQ,  LLVMIntNE,  LLVMIntULT, LLVMIntULE, LLVMIntUGT,
         LLVMIntUGE, LLVMIntSLT, LLVMIntSLE, LLVMIntSGT, LLVMIntSGE,
     };
-    LLVMValueRef a = nv_gen_read(gen, insn->a);
-    return LLVMBuildICmp(gen->builder, predicates[insn->condition], a, nv_gen_read(gen, insn->b),
-                         "");
+    __auto_type read = insn->op == IR_BRANCH64 ? nv_gen_read_word : nv_gen_read;
+    LLVMValueRef a = read(gen, insn->a);
+    return LLVMBuildICmp(gen->builder, predicates[insn->condition], a, read(gen, insn->b), "");
 }
 
 static LLVMValueRef shift(struct nv_codegen *gen, LLVMOpcode opcode, LLVMValueRef value,
@@ -102,7 +102,7 @@ static void choose(struct nv_codegen *gen, uint32_t pc) {
     LLVMValueRef branch;
     bool is_rare[NV_MAX_WEIGHED];
     uint32_t count = 0;
-    if (insn->op == IR_BRANCH) {
+    if (insn->op != IR_SWITCH) {
         branch = LLVMBuildCondBr(gen->builder, test(gen, insn), gen->blocks[insn->target], onward);
         is_rare[count++] = leads_to_rare(gen->program, insn->target);
         is_rare[count++] = leads_to_rare(gen->program, pc + 1);
@@ -168,7 +168,7 @@ static void read_clock_once(struct nv_codegen *gen, uint32_t pc) {
     nv_gen_set(gen, slot, nv_gen_read(gen, insn->dst));
     LLVMBuildBr(gen->builder, known);
     LLVMPositionBuilderAtEnd(gen->builder, known);
-    nv_gen_set(gen, gen->variables[insn->dst], nv_gen_get(gen, slot));
+    nv_gen_write(gen, insn->dst, nv_gen_get(gen, slot));
 }
 
 /* It cannot fault, so any address will do. */
@@ -189,10 +189,12 @@ static void prefetch(struct nv_codegen *gen, const struct ir_insn *insn) {
 
 void nv_gen_instruction(struct nv_codegen *gen, uint32_t pc) {
     const struct ir_insn *insn = &gen->program->code.items[pc];
+    if (gen->program->shape.is_wide && pc == gen->program->shape.handlers[gen->kind].first)
+        nv_gen_bail_if_chained(gen, pc);
     nv_gen_guard(gen, gen->guards.before[pc], pc);
     LLVMValueRef value = compute(gen, pc);
     if (value)
-        nv_gen_set(gen, gen->variables[insn->dst], value);
+        nv_gen_write(gen, insn->dst, value);
     else if (insn->op == IR_STORE)
         nv_gen_memory_store(gen, pc);
     else if (ir_is_short_copy(gen->program, insn))
@@ -217,8 +219,10 @@ void nv_gen_instruction(struct nv_codegen *gen, uint32_t pc) {
         LLVMBuildBr(gen->builder, gen->next_packet);
     else if (insn->op == IR_JUMP)
         LLVMBuildBr(gen->builder, gen->blocks[insn->target]);
-    else if (insn->op == IR_BRANCH || insn->op == IR_SWITCH)
+    else if (insn->op == IR_BRANCH || insn->op == IR_BRANCH64 || insn->op == IR_SWITCH)
         choose(gen, pc);
+    else if (insn->op >= IR_MOVE64)
+        nv_gen_wide(gen, pc);
     else if (insn->op == IR_SEND || insn->op == IR_DROP)
         finish_packet(gen, pc);
     else if (insn->op != IR_RARE)
