@@ -8,4 +8,5 @@ bench_programs = [
   'nat_peer',
   'ring_peer',
   'router_peer',
+  'vi',
 ]
