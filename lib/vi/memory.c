@@ -28,7 +28,10 @@ enum netvm_vi_status nv_vi_check(struct nv_vi *vi, const struct nv_vi_work *work
             resolve(vi, &work->segments[i], only_reads ? 0 : NETVM_VI_LOCAL_WRITE, &bytes);
         if (status)
             return status;
-        __builtin_prefetch(bytes);
+        if (only_reads)
+            __builtin_prefetch(bytes);
+        else
+            nv_vi_claim_line(bytes);
     }
     return NETVM_VI_OK;
 }

@@ -7,7 +7,7 @@
 
 enum {
     /* A VI is polled for this long after its last work, which spares a busy one the doorbell. */
-    LINGER_ROUNDS = 64,
+    LINGER_ROUNDS = 256,
     VISIT_COST = NV_VI_DESCRIPTOR_COST / 8,
     SPINS_BEFORE_SLEEP = 4096,
     SLEEP_MICROSECONDS = 20,
@@ -32,6 +32,9 @@ void nv_vi_enter(struct nv_vi_nic *nic) {
 }
 
 static void notify(struct nv_vi_nic *nic) {
+    for (const struct nv_vi_cq *cq = nic->dirty; cq; cq = cq->next_dirty)
+        atomic_store_explicit(&cq->entries[(cq->withheld - 1) & cq->mask].sequence, cq->withheld,
+                              memory_order_release);
     /* A client arms its queue and then looks at it once more; one of us sees the other. */
     atomic_thread_fence(memory_order_seq_cst);
     for (struct nv_vi_cq *cq = nic->dirty; cq; cq = cq->next_dirty) {

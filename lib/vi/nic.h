@@ -31,6 +31,7 @@ struct nv_vi_cq {
     struct nv_vi_cq_block *block; /* NULL for a free place */
     struct nv_vi_entry *entries;
     uint32_t mask, written;
+    uint32_t withheld; /* while it is dirty: the sequence that is still to be stored */
     uint32_t users;
     int fd;
     bool is_dirty;

@@ -74,6 +74,16 @@ static_assert(sizeof(struct nv_vi_slot) == 32 && sizeof(struct nv_vi_extension) 
                   sizeof(struct nv_vi_entry) == 16,
               "the layout is the same for all clients");
 
+/* Asks for a cache line that the other side has, in order to write it. */
+static inline void nv_vi_claim_line(const void *line) {
+#ifdef __x86_64__
+    /* The built-in would fetch it for reading, unless the build is for a named processor. */
+    __asm__("prefetchw %a0" : : "p"(line));
+#else
+    __builtin_prefetch(line, 1);
+#endif
+}
+
 /* The places in a ring: a power of two. */
 static inline uint32_t nv_vi_ring_size(uint32_t wanted) {
     return wanted <= 4 ? 4 : 1U << (32 - __builtin_clz(wanted - 1));

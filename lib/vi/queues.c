@@ -1,6 +1,10 @@
 /* Taking descriptors from a VI's queues, and completing them. */
 #include "vi/nic.h"
 
+enum {
+    ENTRIES_AHEAD = 32
+};
+
 static bool is_posted(const struct nv_vi_queue *queue, uint32_t position) {
     return position - queue->completed <= queue->ring.mask &&
            atomic_load_explicit(&queue->ring.slots[position & queue->ring.mask].sequence,
@@ -62,6 +66,9 @@ static NV_ALWAYS_INLINE enum netvm_vi_status read_next(struct nv_vi *vi, enum nv
 bool nv_vi_take_send(struct nv_vi *vi, struct nv_vi_work *work) {
     if (vi->client->share <= 0 || !has_next(&vi->queues[NV_VI_SENDS]))
         return false;
+    /* An answer is likely to follow. */
+    const struct nv_vi_queue *receives = &vi->queues[NV_VI_RECEIVES];
+    __builtin_prefetch(&receives->ring.slots[receives->taken & receives->ring.mask]);
     work->status = read_next(vi, NV_VI_SENDS, work);
     nv_vi_charge(vi, work->length);
     return true;
@@ -85,13 +92,18 @@ static NV_ALWAYS_INLINE void append(struct nv_vi *vi, enum nv_vi_source source,
                                     enum netvm_vi_status status, uint32_t length) {
     struct nv_vi_cq *cq = vi->queues[source != NV_VI_SENDS].cq;
     struct nv_vi_entry *entry = &cq->entries[cq->written & cq->mask];
+    nv_vi_claim_line(&cq->entries[(cq->written + ENTRIES_AHEAD) & cq->mask]);
     entry->vi = vi->number;
     entry->length = length;
     entry->source = (uint16_t)source;
     entry->status = (uint16_t)status;
-    atomic_store_explicit(&entry->sequence, ++cq->written, memory_order_release);
-    if (cq->is_dirty)
+    cq->written++;
+    if (cq->is_dirty) {
+        atomic_store_explicit(&entry->sequence, cq->written, memory_order_release);
         return;
+    }
+    /* The first is shown last, so that a client that polls does not fight for each cache line. */
+    cq->withheld = cq->written;
     cq->is_dirty = true;
     cq->next_dirty = vi->client->nic->dirty;
     vi->client->nic->dirty = cq;
