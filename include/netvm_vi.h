@@ -119,7 +119,8 @@ int netvm_vi_cq_fd(const struct netvm_vi_cq *cq);
 
 /*
  * From now on a thread of the library takes the completions, and calls this for each; and once with
- * NULL if the runtime goes. The callback may post and destroy VIs, but not destroy its queue.
+ * NULL if the runtime goes. A NIC's callbacks run one at a time, and may make any call but
+ * netvm_vi_cq_destroy() and netvm_vi_close().
  */
 typedef void netvm_vi_callback(void *user, const struct netvm_vi_completion *completion);
 int netvm_vi_on_completion(struct netvm_vi_cq *cq, netvm_vi_callback *callback, void *user);

@@ -19,6 +19,7 @@ struct netvm_vi_nic {
     int socket;
     pthread_mutex_t
         lock; /* for the socket and all the tables; never held while waiting for a peer */
+    pthread_mutex_t calling; /* held around a callback, which may take it again; before `lock` */
     struct nv_vi_doorbells *doorbells; /* the arena */
     struct nv_extent *pieces;          /* in rising order */
     struct nv_extent *allocations;
@@ -42,7 +43,6 @@ struct netvm_vi_cq {
     netvm_vi_callback *callback;
     void *user;
     pthread_t thread;
-    pthread_mutex_t calling; /* held around a callback, which may take it again; before the NIC's */
     atomic_bool is_closing;
 };
 
@@ -76,7 +76,7 @@ int nv_client_ask(struct netvm_vi_nic *nic, const struct nv_vi_request *request,
                   uint64_t *handle);
 
 /* memory.c. Mapping returns a sealed memfd, or -1. */
-int nv_client_map(size_t size, int flags, void **memory);
+int nv_client_map(size_t size, void **memory);
 /* With the lock held: a piece of the arena whose first bytes are zero, or NULL. */
 void *nv_client_take_piece(struct netvm_vi_nic *nic, size_t size, size_t zeroed);
 void nv_client_return_piece(struct netvm_vi_nic *nic, const void *start);

@@ -9,6 +9,8 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+static _Thread_local bool is_calling_back;
+
 static bool announce(struct netvm_vi_cq *cq, int far_fd) {
     struct netvm_vi_nic *nic = cq->nic;
     while (cq->number < NV_VI_MAX_CQS && nic->cqs[cq->number])
@@ -45,8 +47,7 @@ struct netvm_vi_cq *netvm_vi_cq_create(struct netvm_vi_nic *nic, uint32_t capaci
     *cq = (struct netvm_vi_cq){.nic = nic,
                                .capacity = capacity,
                                .mask = nv_vi_ring_size(capacity) - 1,
-                               .fd = ends[0],
-                               .calling = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP};
+                               .fd = ends[0]};
     pthread_mutex_lock(&nic->lock);
     bool is_made = announce(cq, ends[1]);
     pthread_mutex_unlock(&nic->lock);
@@ -61,7 +62,6 @@ void nv_client_free_cq(struct netvm_vi_cq *cq) {
     if (!cq)
         return;
     close(cq->fd);
-    pthread_mutex_destroy(&cq->calling);
     free(cq);
 }
 
@@ -70,9 +70,9 @@ int netvm_vi_cq_destroy(struct netvm_vi_cq *cq) {
     pthread_mutex_lock(&nic->lock);
     bool has_vis = cq->users;
     pthread_mutex_unlock(&nic->lock);
-    if (has_vis || (cq->callback && pthread_equal(cq->thread, pthread_self())))
+    if (has_vis || is_calling_back)
         return nv_client_fail(NETVM_VI_INVALID,
-                              "the completion queue still has VIs, or is calling back");
+                              "the completion queue still has VIs, or this is a callback");
     nv_client_stop_callbacks(cq);
     pthread_mutex_lock(&nic->lock);
     nv_client_ask(nic, &(struct nv_vi_request){.kind = NV_VI_DESTROY_CQ, .number = cq->number}, -1,
@@ -171,13 +171,14 @@ int netvm_vi_cq_fd(const struct netvm_vi_cq *cq) {
 /* One at a time, since a callback may destroy the VI that the next completion is for. */
 static void *call_back(void *argument) {
     struct netvm_vi_cq *cq = argument;
+    is_calling_back = true;
     for (int count = 0; count >= 0 && !cq->is_closing;) {
         struct netvm_vi_completion completion;
-        pthread_mutex_lock(&cq->calling);
+        pthread_mutex_lock(&cq->nic->calling);
         count = poll_or_arm(cq, &completion, 1);
         if (count && !cq->is_closing)
             cq->callback(cq->user, count > 0 ? &completion : NULL);
-        pthread_mutex_unlock(&cq->calling);
+        pthread_mutex_unlock(&cq->nic->calling);
         if (!count)
             poll(&(struct pollfd){cq->fd, POLLIN, 0}, 1, -1);
     }
@@ -194,9 +195,7 @@ int netvm_vi_on_completion(struct netvm_vi_cq *cq, netvm_vi_callback *callback, 
     sigset_t before;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
-    pthread_mutex_lock(&cq->calling);
     int cause = pthread_create(&cq->thread, NULL, call_back, cq);
-    pthread_mutex_unlock(&cq->calling);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     if (!cause)
         return 0;

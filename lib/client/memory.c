@@ -7,12 +7,12 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-int nv_client_map(size_t size, int flags, void **memory) {
+int nv_client_map(size_t size, void **memory) {
     int fd = memfd_create("netvm-vi", MFD_CLOEXEC | MFD_ALLOW_SEALING);
     void *mapping = MAP_FAILED;
     if (fd >= 0 && ftruncate(fd, (off_t)size) == 0 &&
         fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) == 0)
-        mapping = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED | flags, fd, 0);
+        mapping = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
     if (mapping != MAP_FAILED) {
         *memory = mapping;
         return fd;
@@ -82,7 +82,7 @@ void *netvm_vi_alloc(struct netvm_vi_nic *nic, size_t size) {
         return NULL;
     }
     void *memory = NULL;
-    extent->fd = nv_client_map(size, 0, &memory);
+    extent->fd = nv_client_map(size, &memory);
     if (extent->fd < 0) {
         free(extent);
         return NULL;
@@ -132,6 +132,9 @@ int netvm_vi_register(struct netvm_vi_nic *nic, void *address, size_t size, uint
     int result;
     if (allocation) {
         request.offset = (uint64_t)((uint8_t *)address - allocation->start);
+        /* So that the pages count as this process's, and the runtime has less to do. */
+        size_t lead = request.offset % (size_t)sysconf(_SC_PAGESIZE);
+        madvise((uint8_t *)address - lead, lead + size, MADV_POPULATE_WRITE);
         result = nv_client_ask(nic, &request, allocation->fd, handle);
     } else {
         result = nv_client_fail(NETVM_VI_BAD_RANGE,

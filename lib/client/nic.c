@@ -58,7 +58,7 @@ int nv_client_ask(struct netvm_vi_nic *nic, const struct nv_vi_request *request,
 }
 
 static bool say_hello(struct netvm_vi_nic *nic) {
-    int fd = nv_client_map(NV_VI_ARENA_SIZE, 0, (void **)&nic->doorbells);
+    int fd = nv_client_map(NV_VI_ARENA_SIZE, (void **)&nic->doorbells);
     if (fd < 0)
         return false;
     int result = nv_client_ask(
@@ -74,6 +74,7 @@ struct netvm_vi_nic *netvm_vi_open(const char *runtime) {
         return NULL;
     }
     pthread_mutex_init(&nic->lock, NULL);
+    nic->calling = (pthread_mutex_t)PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
     struct nv_error error;
     nic->socket = runtime && strchr(runtime, '/')
                       ? nv_connect_at(runtime, &error)
@@ -104,5 +105,6 @@ void netvm_vi_close(struct netvm_vi_nic *nic) {
         nv_client_free_cq(nic->cqs[i]);
     nv_client_free_memory(nic);
     pthread_mutex_destroy(&nic->lock);
+    pthread_mutex_destroy(&nic->calling);
     free(nic);
 }

@@ -115,14 +115,12 @@ void netvm_vi_destroy(struct netvm_vi *vi) {
     struct netvm_vi_cq *first = vi->queues[0].cq;
     struct netvm_vi_cq *second = vi->queues[1].cq;
     /* No callback sees the completions that the runtime's disconnecting makes. */
-    pthread_mutex_lock(&(first->number < second->number ? first : second)->calling);
-    pthread_mutex_lock(&(first->number < second->number ? second : first)->calling);
+    pthread_mutex_lock(&nic->calling);
     ask(vi, &(struct nv_vi_request){.kind = NV_VI_DESTROY});
     nv_client_discard_completions(first, vi->number);
     if (second != first)
         nv_client_discard_completions(second, vi->number);
-    pthread_mutex_unlock(&first->calling);
-    pthread_mutex_unlock(&second->calling);
+    pthread_mutex_unlock(&nic->calling);
     pthread_mutex_lock(&nic->lock);
     promise_places(vi, -1);
     nv_client_return_piece(nic, vi->block);

@@ -161,6 +161,17 @@ static void add_own_counters(struct metrics *metrics, json_t *section, const cha
     }
 }
 
+static void add_applications(struct metrics *metrics, json_t *vi) {
+    family(metrics, "netvm_vi_clients", "gauge", "Applications that are attached.");
+    if (vi)
+        sample(metrics, json_object(), member(vi, "clients"));
+    family(metrics, "netvm_vi_completions_total", "counter", "Applications' descriptors, by outcome.");
+    const char *status;
+    json_t *count;
+    json_object_foreach (json_object_get(vi, "completions"), status, count)
+        sample(metrics, json_pack("{ss}", "status", status), json_incref(count));
+}
+
 static void add_identity(struct metrics *metrics, const struct nv_observer *observer) {
     struct nv_error ignored;
     family(metrics, "netvm_info", "gauge", "The instance's name, engine and version.");
@@ -190,6 +201,7 @@ json_t *nv_gather_metrics(struct nv_observer *observer) {
     if (stats) {
         add_counts(&metrics, stats);
         add_times(&metrics, stats);
+        add_applications(&metrics, json_object_get(stats, "vi"));
         family(&metrics, "netvm_pe_events_total", "counter", "The programs' own counters.");
         add_own_counters(&metrics, json_object_get(stats, "pes"), "pe");
         family(&metrics, "netvm_coprocessor_value", "untyped", "Coprocessors' counts and levels.");

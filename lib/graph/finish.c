@@ -32,7 +32,7 @@ static void trace_packets(struct nv_graph *graph) {
         has_inputs |= node->receives;
         graph->replays &= !node->receives || nv_node_is(node, NV_PORT_CAPTURE);
     }
-    graph->replays &= has_inputs && !graph->vi.is_wanted;
+    graph->replays &= has_inputs;
 }
 
 /* Whether it can run without being pushed a packet. */

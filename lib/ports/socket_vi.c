@@ -10,6 +10,8 @@
 
 enum {
     INBOUND_PACKETS = 256,
+    /* A long message enters behind fewer packets than this, or a client could empty the pool. */
+    INBOUND_CHAINS = 8,
     OUTBOUND_PACKETS = 1024,
 };
 
@@ -149,7 +151,7 @@ static uint32_t progress(struct nv_vi_link *link) {
     struct rte_mbuf *packets[NV_BURST];
     uint32_t made = 0;
     uint32_t end = socket->first;
-    for (uint32_t room = rte_ring_free_count(socket->inbound); end < socket->count; end++) {
+    for (uint32_t waiting = rte_ring_count(socket->inbound); end < socket->count; end++) {
         struct nv_vi_work *work = &socket->works[end];
         if (!work->status && !is_supported(socket, work->op))
             work->status = NETVM_VI_UNSUPPORTED;
@@ -158,7 +160,8 @@ static uint32_t progress(struct nv_vi_link *link) {
             socket->common.asked = socket->common.turn + 1;
             break;
         }
-        if (!work->status && made < room && (packets[made] = fetch(socket, work)))
+        uint32_t most = work->length > NV_SEGMENT_SIZE ? INBOUND_CHAINS : INBOUND_PACKETS;
+        if (!work->status && waiting + made < most && (packets[made] = fetch(socket, work)))
             made++;
         else if (!work->status)
             break;

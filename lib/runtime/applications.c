@@ -1,5 +1,7 @@
 /* Serving other processes: one worker plays the VI NIC, and the control thread the kernel agent. */
 #include "base/file.h"
+#include "base/json.h"
+#include "base/log.h"
 #include "ports/socket.h"
 #include "runtime/runtime.h"
 #include "vi/agent.h"
@@ -30,7 +32,10 @@ static bool borrow_agent(struct nv_pipeline *pipeline, struct nv_error *error) {
 
 bool nv_applications_create(struct nv_pipeline *pipeline, struct nv_error *error) {
     const struct nv_graph *graph = pipeline->graph;
-    if (!graph->vi.is_wanted || !pipeline->options.may_serve || graph->replays)
+    bool can_serve = pipeline->options.may_serve && !graph->replays;
+    if (!can_serve && nv_json_get(graph->config, "vi"))
+        nv_warn("vi: only `netvm run` serves applications, and not while it only reads captures");
+    if (!can_serve || !graph->vi.is_wanted)
         return true;
     bool has_earlier = pipeline->predecessor && pipeline->predecessor->agent;
     if (!(has_earlier ? borrow_agent(pipeline, error) : create_agent(pipeline, error)))

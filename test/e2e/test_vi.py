@@ -225,6 +225,22 @@ def test_an_application_pulls_a_table_from_replicas_across_a_reload():
     assert run.stats["drops"] == {"table/tx_too_long": 1}
 
 
+def test_a_send_waits_for_buffers_and_a_queue_is_pulled():
+    config = {"ports": {"app": {"socket": {}}}, "pes": {"held": {"queue": {}}},
+              "links": ["app -> held -> app"], "runtime": {**SLEEPY, "mbufs": 200}}
+    with Running(config) as run, Nic() as nic:
+        feed, memory = nic.vi().connect("app"), nic.region(MAX_MESSAGE)
+        message = random.Random(5).randbytes(MAX_MESSAGE)
+        assert feed.do(SEND, memory.put(message)) == ("ok", MAX_MESSAGE)
+        assert feed.post(SEND, memory[:]) and feed.sent.wait(milliseconds=30) == []
+        feed.disconnect()
+        assert feed.sent.outcomes(1) == [("disconnected", 0)]
+        memory.put(bytes(MAX_MESSAGE))
+        assert feed.connect("app").do(PULL, memory[:]) == ("ok", MAX_MESSAGE)
+        assert memory.bytes == message and feed.do(PULL, memory[:]) == ("empty", 0)
+    assert not run.stats["drops"]
+
+
 def client(*arguments):
     return subprocess.Popen([Path(NETVM).parent / "test" / "vi_client", *map(str, arguments)],
                             stdin=subprocess.PIPE, stdout=subprocess.PIPE)
@@ -271,7 +287,7 @@ def test_a_socket_for_other_users_and_its_config():
         assert os.stat("vi.sock").st_mode & 0o777 == 0o660
         assert "vi.path: vi.sock: File exists" in refusal("run", "config.json")
     assert not os.path.exists("vi.sock")
-    netvm("check", "config.json")
+    assert b"digraph" in netvm("graph", "config.json").stdout
     for settings, complaint in (({"memory_mib": 0}, "vi.memory_mib: "), ({"path": ""}, "vi.path: "),
                                 ({"lcor": 1}, "did you mean 'lcore'")):
         assert complaint in refusal("check", write_config({"vi": settings}))

@@ -146,6 +146,8 @@ def test_memory_that_could_shrink_is_refused_and_holes_do_no_harm():
         for files in [loose], [plain], [bell], []:
             assert raw.ask("register", *files, size=4096) == "invalid"
             assert "sealed against shrinking" in raw.message
+        with contextlib.suppress(OSError), memfd(2 << 20, flags=os.MFD_HUGETLB) as huge:
+            assert raw.ask("register", huge, size=2 << 20) == "invalid"
         for offset, size in (0, 8193), (8192, 1), (2**64 - 4096, 8192), (2**63, 1):
             assert raw.ask("register", sealed, offset=offset, size=size) == "bad_range"
         assert raw.ask("register", sealed, size=2**64 - 1) == "limit"

@@ -181,8 +181,8 @@ def join(server, client, name="pair"):
     return server, client
 
 
-def memfd(size, seals=fcntl.F_SEAL_SHRINK):
-    file = open(os.memfd_create("test", os.MFD_ALLOW_SEALING), "r+b", buffering=0)
+def memfd(size, seals=fcntl.F_SEAL_SHRINK, flags=0):
+    file = open(os.memfd_create("test", os.MFD_ALLOW_SEALING | flags), "r+b", buffering=0)
     file.truncate(size)
     fcntl.fcntl(file, fcntl.F_ADD_SEALS, seals)
     return file
