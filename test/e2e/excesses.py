@@ -209,6 +209,7 @@ LISTED = {
         "Constant arrays and strings":
             (lambda n: phonepl(each('if (p.substring(0) == S + "@") drop(a);', n >> 20),
                                f'const String S = "{"a" * 2**20}";'), "constants take"),
+        "Functions of one name": (lambda n: phonepl(members="void g() {}" * n), "one name"),
         "Nested calls":
             (lambda n: phonepl("g0();", chained("void g@() { g#(); }", n) + f"void g{n}() {{}}"),
              "calls are nested"),
@@ -256,6 +257,13 @@ LISTED = {
             (lambda n: netpdl('<includeblk name="b0"/>', chained(
                 f'<block name="b@">{INCLUDE * 2}</block>', n.bit_length()) +
                 f'<block name="b{n.bit_length()}"/>'), "blocks expanded"),
+        "Steps to read it: bytes looked at, and names compared":
+            (lambda n: netpdl('<includeblk name="b"/>' * (n >> 16),
+                              f'<block name="b"><block name="{"a" * 2**16}"/></block>'), "steps"),
+        "Attributes of an element":
+            (lambda n: netpdl(more="<a %s/>" % each('a@="1"', n)), "more attributes"),
+        "Declarations of entities and the like in a file":
+            (lambda n: netpdl(entities=each('<!ENTITY e@ "">', n - 1)), "more declarations"),
         "Nesting of elements": (lambda n: netpdl(more="<a>" * (n - 1) + "</a>" * (n - 1)), "nest"),
         "Nesting of included blocks":
             (lambda n: netpdl('<includeblk name="b0"/>', chained(

@@ -20,6 +20,14 @@ char *netpdl_copy(struct netpdl_database *database, const char *text, size_t siz
     return copy && size ? memcpy(copy, text, size) : copy;
 }
 
+bool netpdl_check_steps(const struct netpdl_database *database, struct netpdl_place place,
+                        struct nv_error *error) {
+    return database->steps <= NETPDL_MAX_STEPS ||
+           netpdl_fail_at(error, place,
+                          "the database takes more than the limit of %d steps to read",
+                          NETPDL_MAX_STEPS);
+}
+
 void netpdl_free(struct netpdl_database *database) {
     if (!database)
         return;

@@ -138,7 +138,13 @@ static expression parse_text(struct parser *parser, struct netpdl_place place) {
 
 static expression parse_level(struct parser *parser, int level);
 
+static size_t count_names(const struct parser *parser) {
+    const struct netpdl_database *database = parser->database;
+    return database->protocols.count + database->variables.count + parser->protocol->fields.count;
+}
+
 static expression unknown(struct parser *parser, struct netpdl_place place, const char *name) {
+    parser->database->steps += strlen(name) * count_names(parser);
     struct nv_error error;
     struct nv_suggestion suggestion = {.wanted = name + (*name == '#')};
     if (*name == '#') {
@@ -186,6 +192,7 @@ static expression parse_whole(struct parser *parser) {
 }
 
 static expression expand_alias(struct parser *parser, struct netpdl_place place, const char *text) {
+    parser->database->steps += text ? strlen(text) : 0;
     struct parser inner = *parser;
     inner.text = inner.at = text ? text : "";
     inner.place = place;
@@ -212,6 +219,7 @@ static expression parse_name(struct parser *parser, struct netpdl_place place) {
     } else if (strcmp(name, "true") == 0 || strcmp(name, "false") == 0) {
         made.number = *name == 't';
     } else if (*name == '#') {
+        parser->database->steps += parser->database->protocols.count;
         const struct netpdl_protocol *protocol = netpdl_find_protocol(parser->database, name + 1);
         if (!protocol)
             return unknown(parser, place, name);
@@ -222,6 +230,7 @@ static expression parse_name(struct parser *parser, struct netpdl_place place) {
         if (strncmp(name, "$timestamp_", 11) == 0 || strncmp(name, "$token_", 7) == 0)
             return fail(parser, place, "this variable is not supported");
         made.kind = NETPDL_VARIABLE;
+        parser->database->steps += parser->database->variables.count;
         made.variable = netpdl_variable_named(parser->database, name);
         if (!made.variable)
             return unknown(parser, place, name);
@@ -231,6 +240,7 @@ static expression parse_name(struct parser *parser, struct netpdl_place place) {
         return parse_call(parser, place, name);
     } else {
         const char *dot = strrchr(name, '.');
+        parser->database->steps += parser->protocol->fields.count;
         struct netpdl_field *field = netpdl_field_named(parser->protocol, dot ? dot + 1 : name);
         if (!field)
             return unknown(parser, place, dot ? dot + 1 : name);

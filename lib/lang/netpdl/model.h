@@ -8,6 +8,7 @@ enum {
     NETPDL_MAX_ELEMENTS = 1 << 18, /* with entities and blocks expanded */
     NETPDL_MAX_DEPTH = 64,         /* of elements, and of parentheses */
     NETPDL_MAX_TERMS = 512,        /* of an expression */
+    NETPDL_MAX_STEPS = 1 << 27,    /* to read it: bytes looked at, and names compared */
     NETPDL_MAX_PROTOCOLS = 1024,
     NETPDL_MAX_NAMES = 4096, /* of a protocol's fields, and of variables */
     NETPDL_MAX_FIELD_SIZE = 65535,
@@ -24,6 +25,7 @@ struct netpdl_element {
     const char **attributes; /* names and values in turn, then NULL */
     struct netpdl_place place;
     struct netpdl_element *children, *next;
+    size_t steps; /* that reading it takes, each time that its block is included */
 };
 
 enum netpdl_operator {
@@ -167,6 +169,7 @@ struct netpdl_protocol {
 struct netpdl_database {
     NV_VECTOR(void *) allocations;
     bool is_out_of_memory;
+    size_t steps;
     NV_VECTOR(struct netpdl_protocol *) protocols;
     NV_VECTOR(const char *) protocol_names;
     NV_VECTOR(struct netpdl_variable *) variables;
@@ -191,6 +194,9 @@ struct netpdl_place netpdl_attribute_place(const struct netpdl_element *element,
 
 #define netpdl_fail_at(error, place, ...)                                                          \
     nv_fail_at(error, (place).source, (place).offset, __VA_ARGS__)
+
+bool netpdl_check_steps(const struct netpdl_database *database, struct netpdl_place place,
+                        struct nv_error *error);
 
 /* `budget` is the number of elements that may still be read. */
 bool netpdl_read_protocol(struct netpdl_database *database, struct netpdl_protocol *protocol,

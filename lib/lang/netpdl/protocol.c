@@ -27,6 +27,16 @@ static element_ref child_named(element_ref element, const char *name) {
     return child;
 }
 
+static bool may_read(struct reader *reader, element_ref element) {
+    reader->database->steps += element->steps;
+    return *reader->budget && reader->database->steps <= NETPDL_MAX_STEPS;
+}
+
+static struct netpdl_field *find_field(struct reader *reader, const char *name) {
+    reader->database->steps += reader->protocol->fields.count;
+    return netpdl_field_named(reader->protocol, name);
+}
+
 static void refuse(struct reader *reader, struct netpdl_node *node, struct netpdl_place place,
                    const struct nv_error *why) {
     node->kind = NETPDL_UNSUPPORTED;
@@ -145,8 +155,10 @@ static void read_loop(struct reader *reader, element_ref element, struct netpdl_
 static void read_include(struct reader *reader, element_ref element, struct netpdl_node *node) {
     const char *name = netpdl_attribute(element, "name");
     element_ref block = reader->format && name ? reader->format->children : NULL;
-    while (block && !(is(block, "block") && netpdl_attribute_is(block, "name", name)))
-        block = block->next;
+    for (size_t steps = block ? 1 + strlen(name) : 0;
+         block && !(is(block, "block") && netpdl_attribute_is(block, "name", name));
+         block = block->next)
+        reader->database->steps += steps;
     for (uint32_t depth = 0; block && depth < reader->depth; depth++)
         if (reader->included[depth] == block) {
             REFUSE(reader, node, element->place, "a block that includes itself is not supported");
@@ -201,7 +213,8 @@ static void read_switch(struct reader *reader, element_ref element, struct netpd
     node->ignores_case = netpdl_attribute_is(element, "casesensitive", "no");
     node->otherwise = read_list(reader, child_named(element, "default"));
     struct netpdl_node **tail = &node->body;
-    for (element_ref child = element->children; child && *reader->budget; child = child->next) {
+    for (element_ref child = element->children; child && may_read(reader, child);
+         child = child->next) {
         if (is(child, "default"))
             continue;
         if (!is(child, "case"))
@@ -228,7 +241,8 @@ static void read_if(struct reader *reader, element_ref element, struct netpdl_no
     if (!node->missing && child_named(element, "missing-packetdata"))
         if ((node->missing = netpdl_allocate(reader->database, sizeof *node)))
             node->missing->kind = NETPDL_BLOCK;
-    for (element_ref child = element->children; child; child = child->next)
+    for (element_ref child = element->children; child && may_read(reader, child);
+         child = child->next)
         if (!is(child, "if-true") && !is(child, "if-false") && !is(child, "missing-packetdata"))
             REFUSE(reader, node, child->place,
                    "<if> holds only <if-true>, <if-false> and <missing-packetdata>");
@@ -238,7 +252,7 @@ static void read_node(struct reader *reader, element_ref element, struct netpdl_
     static const char *const controls[] = {"break", "continue", NULL};
     const char *name = netpdl_attribute(element, "name");
     if (reader->is_format && name && strstr(element->name, "field"))
-        node->field = netpdl_field_named(reader->protocol, name);
+        node->field = find_field(reader, name);
     if (reader->depth == NETPDL_MAX_DEPTH) {
         REFUSE(reader, node, element->place, "blocks nest deeper than the limit of 64");
     } else if (is(element, "field") && reader->is_format) {
@@ -276,7 +290,7 @@ static bool has_no_effect(element_ref element) {
 static struct netpdl_node *read_list(struct reader *reader, element_ref parent) {
     struct netpdl_node *first = NULL;
     struct netpdl_node *last = NULL;
-    for (element_ref child = parent ? parent->children : NULL; child && *reader->budget;
+    for (element_ref child = parent ? parent->children : NULL; child && may_read(reader, child);
          child = child->next) {
         --*reader->budget;
         if (has_no_effect(child))
@@ -322,7 +336,9 @@ static bool name_fields(struct reader *reader, element_ref list, struct nv_error
     struct netpdl_protocol *protocol = reader->protocol;
     for (element_ref element = list; element; element = element->next) {
         const char *name = netpdl_attribute(element, "name");
-        if (name && strstr(element->name, "field") && !netpdl_field_named(protocol, name)) {
+        if (!netpdl_check_steps(reader->database, element->place, error))
+            return false;
+        if (name && strstr(element->name, "field") && !find_field(reader, name)) {
             if (protocol->fields.count == NETPDL_MAX_NAMES)
                 return netpdl_fail_at(error, element->place, "over the limit of %d field names",
                                       NETPDL_MAX_NAMES);
@@ -355,6 +371,8 @@ bool netpdl_read_protocol(struct netpdl_database *database, struct netpdl_protoc
     reader.is_format = false;
     reader.is_encapsulation = true;
     protocol->encapsulation = read_list(&reader, child_named(element, "encapsulation"));
+    if (!netpdl_check_steps(database, element->place, error))
+        return false;
     if (!*budget)
         return netpdl_fail_at(error, element->place,
                               "with its blocks expanded, the database has more than the limit of "

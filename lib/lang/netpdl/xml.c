@@ -14,6 +14,9 @@
 
 enum {
     MAX_INCLUSIONS = 4096,
+    /* With more of these, libxml2 takes quadratic time before it calls back. */
+    MAX_ATTRIBUTES = 1024,
+    MAX_DECLARATIONS = 16384,
 };
 
 struct part {
@@ -84,6 +87,23 @@ static void make_utf8(nv_buffer *text) {
     *text = wide;
 }
 
+static bool check_markup(const struct nv_source_text *source, struct nv_error *error) {
+    uint32_t count = 0;
+    uint32_t declarations = 0;
+    for (const char *at = source->text; (at = strpbrk(at, "<=")); at++) {
+        char next = at[1 + strspn(at + 1, " \t\r\n")];
+        count = *at == '<' ? 0 : count + (next == '"' || next == '\'');
+        if (count > MAX_ATTRIBUTES)
+            return nv_fail_at(error, source, (size_t)(at - source->text),
+                              "more attributes than the limit of %d", MAX_ATTRIBUTES);
+        declarations += at[0] == '<' && at[1] == '!' && isupper((unsigned char)at[2]);
+        if (declarations > MAX_DECLARATIONS)
+            return nv_fail_at(error, source, (size_t)(at - source->text),
+                              "more declarations than the limit of %d", MAX_DECLARATIONS);
+    }
+    return true;
+}
+
 static const struct nv_source_text *read_source(struct reader *reader, const char *path,
                                                 struct nv_error *error) {
     nv_buffer text = {0};
@@ -103,7 +123,7 @@ static const struct nv_source_text *read_source(struct reader *reader, const cha
         }
     }
     nv_buffer_free(&text);
-    return source;
+    return source && check_markup(source, error) ? source : NULL;
 }
 
 static bool check_inside(const char *anchor, const char *path, struct nv_error *error) {
@@ -181,11 +201,18 @@ static xmlParserInputPtr load_entity(const char *url, const char *id, xmlParserC
     return input;
 }
 
-static xmlEntityPtr on_reference(void *parser, const xmlChar *name) {
+static xmlEntityPtr expand(void *parser, xmlEntityPtr entity) {
     follow(active, parser);
-    xmlEntityPtr entity = xmlGetDocEntity(active->parser->myDoc, name);
     active->expanded_bytes += 16 + (entity ? (size_t)entity->length : 0);
     return may_go_on(active, parser) ? entity : NULL;
+}
+
+static xmlEntityPtr on_reference(void *parser, const xmlChar *name) {
+    return expand(parser, xmlGetDocEntity(active->parser->myDoc, name));
+}
+
+static xmlEntityPtr on_parameter_reference(void *parser, const xmlChar *name) {
+    return expand(parser, xmlGetParameterEntity(active->parser->myDoc, name));
 }
 
 static void on_error(void *context, xmlErrorPtr error) {
@@ -208,8 +235,11 @@ static void on_start(void *parser, const xmlChar *name, const xmlChar *prefix, c
     follow(reader, parser);
     struct netpdl_place *place = &reader->place;
     place->offset = NV_MIN(place->offset, place->source->size);
+    size_t end = place->offset;
     while (place->offset && place->source->text[place->offset] != '<')
         place->offset--;
+    database->steps += end - place->offset;
+    reader->failed = reader->failed || !netpdl_check_steps(database, *place, reader->error);
     if (reader->depth == NETPDL_MAX_DEPTH)
         refuse(reader, "elements nest deeper than the limit of 64");
     if (++reader->element_count > NETPDL_MAX_ELEMENTS)
@@ -221,12 +251,14 @@ static void on_start(void *parser, const xmlChar *name, const xmlChar *prefix, c
     *element = (struct netpdl_element){
         .name = netpdl_copy(database, (const char *)name, strlen((const char *)name)),
         .attributes = pairs,
-        .place = *place};
+        .place = *place,
+        .steps = end - place->offset + strlen((const char *)name)};
     /* libxml2 gives each attribute as name, prefix, URI, value and the value's end. */
     for (const char **given = (const char **)attributes; count--; given += 5) {
         *pairs++ = netpdl_copy(database, given[0], strlen(given[0]));
         *pairs++ = netpdl_copy(database, given[3], (size_t)(given[4] - given[3]));
         reader->expanded_bytes += (size_t)(given[4] - given[3]);
+        element->steps += (size_t)(given[4] - given[3]);
     }
     *reader->tails[reader->depth] = element;
     reader->tails[reader->depth] = &element->next;
@@ -247,6 +279,7 @@ static void parse(struct reader *reader) {
     sax->startElementNs = on_start;
     sax->endElementNs = on_end;
     sax->getEntity = on_reference;
+    sax->getParameterEntity = on_parameter_reference;
     sax->serror = on_error;
     sax->characters = sax->ignorableWhitespace = sax->cdataBlock = NULL;
     sax->comment = NULL;

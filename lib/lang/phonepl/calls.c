@@ -180,9 +180,10 @@ static bool fits(struct pl_compiler *c, struct search *search, const struct pl_n
 }
 
 static const struct pl_node *find_method(struct pl_compiler *c, struct search *search) {
-    pl_each(method, search->coprocessor->type->declaration
-                        ->list) if (strcmp(method->name, search->call->name) == 0 &&
-                                    fits(c, search, method)) return method;
+    const struct pl_node *methods = search->coprocessor->type->declaration->list;
+    for (const struct pl_node *method = methods; method; method = method->next, c->steps++)
+        if (strcmp(method->name, search->call->name) == 0 && fits(c, search, method))
+            return method;
     search->coprocessor = search->misfits ? search->coprocessor : NULL;
     return NULL;
 }

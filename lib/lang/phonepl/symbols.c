@@ -4,6 +4,10 @@
 
 #include <string.h>
 
+enum {
+    MAX_OVERLOADS = 256 /* each call tries them in turn */
+};
+
 static struct pl_symbol **bucket_of(struct pl_compiler *c, const char *name) {
     return &c->globals[nv_crc32(0, name, strlen(name)) % PL_BUCKETS];
 }
@@ -21,12 +25,17 @@ struct pl_symbol *pl_add_global(struct pl_compiler *c, const struct pl_node *dec
     struct pl_symbol *symbol = pl_allocate(c->unit, 1, sizeof *symbol);
     *symbol = (struct pl_symbol){declaration->name, class, .declaration = declaration};
     struct pl_symbol **link = bucket_of(c, symbol->name);
+    uint32_t overloads = 1;
     for (; *link && is_builtin(*link) <= is_builtin(symbol); link = &(*link)->next) {
         struct pl_place other = (*link)->declaration->place;
-        if (class != PL_FUNCTION_SYMBOL && matches(*link, symbol->name, class) &&
-            is_builtin(*link) == is_builtin(symbol))
+        if (!matches(*link, symbol->name, class) || is_builtin(*link) != is_builtin(symbol))
+            continue;
+        if (class != PL_FUNCTION_SYMBOL)
             pl_fail_at(c->unit, declaration->place, "'%s' is declared already, at %s:%u",
                        symbol->name, other.file->source.name, other.line);
+        if (++overloads > MAX_OVERLOADS)
+            pl_fail_at(c->unit, declaration->place,
+                       "more functions of one name than the limit of %d", MAX_OVERLOADS);
     }
     symbol->next = *link;
     *link = symbol;
