@@ -67,6 +67,7 @@ static bool obey_file(struct nv_states *states, struct nv_error *error) {
         .list = "states",
         .names = NV_NAMES("address", "state", "port"),
         .required = 1 << FIELD_ADDRESS | 1 << FIELD_STATE,
+        .may_be_empty = true,
         .limit = 2 * NV_MAX_BACKENDS,
         .add = add_order,
     };

@@ -1,6 +1,7 @@
 #include "common/records.h"
 
 #include "base/file.h"
+#include "base/log.h"
 #include "base/text.h"
 
 #include <stdlib.h>
@@ -176,6 +177,9 @@ static bool read_file(struct reader *reader, const char *anchor, const char *nam
     nv_buffer text = {0};
     bool valid = nv_file_read_text(path, MAX_FILE_BYTES, &text, reader->error) &&
                  read_lines(reader, path, &text);
+    /* As a failed export leaves it. One with only a comment is meant to have no records. */
+    if (valid && !text.count && !reader->format->may_be_empty)
+        nv_warn("%s is empty, so it adds no %s", path, reader->format->list);
     nv_buffer_free(&text);
     free(path);
     return valid;

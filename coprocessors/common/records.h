@@ -25,6 +25,7 @@ struct nv_record_format {
     const char *list;         /* the parameter's name */
     const char *const *names; /* of the fields, in the order a line gives them */
     uint32_t required;        /* a mask of fields */
+    bool may_be_empty;        /* so an empty file gets no warning */
     bool takes_lists;         /* a JSON list stands for its items joined by commas */
     uint32_t limit;
     /* Its errors start with a field's name. */

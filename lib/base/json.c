@@ -4,10 +4,26 @@
 #include "base/macros.h"
 #include "base/text.h"
 
+#include <ctype.h>
 #include <inttypes.h>
 #include <stdarg.h>
 #include <string.h>
 #include <strings.h>
+
+/* For the habits that other formats allow. */
+static const char *advice_on(const nv_buffer *text, size_t end) {
+    if (!text->items[strspn(text->items, " \t\r\n")])
+        return "; the file is empty";
+    if (!end || end > text->count)
+        return "";
+    char found = text->items[--end];
+    if (found == '/' || found == '#')
+        return "; JSON has no comments";
+    while (end && isspace((unsigned char)text->items[end - 1]))
+        end--;
+    bool follows_comma = end && text->items[end - 1] == ',';
+    return follows_comma && (found == '}' || found == ']') ? "; remove the comma before it" : "";
+}
 
 json_t *nv_json_load(const char *path, struct nv_error *error) {
     nv_buffer text = {0};
@@ -19,8 +35,10 @@ json_t *nv_json_load(const char *path, struct nv_error *error) {
         if (*problem.text && json_error_code(&problem) == json_error_stack_overflow)
             nv_error_set(error, "this is nested deeper than the limit of %d",
                          JSON_PARSER_MAX_DEPTH);
+        else if (*problem.text)
+            nv_error_set(error, "%s%s", problem.text, advice_on(&text, (size_t)problem.position));
         else
-            nv_error_set(error, "%s", *problem.text ? problem.text : "out of memory");
+            nv_error_set(error, "out of memory");
         nv_error_prefix(error, "%s:%d:%d", path, NV_MAX(problem.line, 1),
                         NV_MAX(problem.column, 1));
     }
