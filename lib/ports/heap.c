@@ -2,11 +2,21 @@
 
 #include "base/macros.h"
 
+#include <rte_devargs.h>
 #include <rte_eal.h>
 #include <rte_memory.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
+
+static bool is_private;
+
+static bool has_driver(const char *devargs) {
+    struct rte_devargs parsed = {0};
+    bool known = rte_devargs_parse(&parsed, devargs) == 0;
+    rte_devargs_reset(&parsed);
+    return known;
+}
 
 bool nv_device_takes_private_heap(const char *devargs) {
     static const char *const drivers[] = {"net_af_packet", "net_af_xdp", "net_memif", "net_null",
@@ -14,7 +24,8 @@ bool nv_device_takes_private_heap(const char *devargs) {
     for (size_t i = 0; i < NV_COUNT(drivers); i++)
         if (strncmp(devargs, drivers[i], strlen(drivers[i])) == 0)
             return !strstr(devargs, "zero-copy=yes");
-    return false;
+    /* Opening a misspelt device gives the better error. Drivers are known once DPDK has started. */
+    return is_private && !has_driver(devargs);
 }
 
 static void copy_written_pages(char *to, const char *from, int file) {
@@ -44,5 +55,6 @@ static int replace(const struct rte_memseg_list *list, const struct rte_memseg *
 }
 
 bool nv_heap_make_private(void) {
-    return !rte_eal_has_hugepages() && rte_memseg_walk(replace, NULL) == 1;
+    is_private = !rte_eal_has_hugepages() && rte_memseg_walk(replace, NULL) == 1;
+    return is_private;
 }

@@ -132,3 +132,4 @@ def test_otherwise_the_heap_asks_for_transparent_huge_pages():
         assert any(int(size) == 200 << 10 and " hg" in flags for size, flags in mappings)
         assert "maps netvm's memory takes a restart" in refusal(
             "ctl", "reload", "--set", "ports.out.device=net_virtio_user0,path=vhost.sock")
+        assert "DPDK made no port" in refusal("ctl", "reload", "--set", "ports.out.device=net_nul0")
