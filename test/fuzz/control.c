@@ -1,6 +1,6 @@
 /* Requests over the control socket of a running pipeline, which starts anew if they change it. */
+#include "base/rendezvous.h"
 #include "control/server.h"
-#include "control/socket.h"
 #include "fuzz.h"
 
 #include <errno.h>
@@ -70,7 +70,7 @@ static void stop(void) {
 
 static void converse(struct span requests, nv_buffer *answers) {
     struct nv_error error;
-    int fd = nv_connect("fuzz", &error);
+    int fd = nv_connect(NV_FOR_CONTROL, "fuzz", &error);
     require(fd >= 0, "%s", error.message);
     require(send(fd, requests.bytes, requests.size, MSG_DONTWAIT | MSG_NOSIGNAL) >= 0,
             "send failed");

@@ -28,6 +28,7 @@ void fuzz_stock(struct span input);
 void fuzz_config(struct span input);
 void fuzz_control(struct span input);
 void fuzz_estimator(struct span input);
+void fuzz_vi(struct span input);
 
 /* The fuzzer has LLVM in its process, to follow the code generator; a replay runs netvm-jit. */
 bool compile_natively(const struct ir_program *program, nv_buffer *object, struct nv_error *error);
@@ -39,6 +40,9 @@ void need_dpdk(void);
 
 /* input.c: takes the next part off an input, up to a line `%%`. */
 struct span next_part(struct span *input);
+/* Past the end of the input, these give zeros. */
+void take_bytes(struct span *input, void *bytes, size_t size);
+uint8_t take_byte(struct span *input);
 void put_file(const char *name, struct span contents);
 json_t *json_of(struct span text);
 

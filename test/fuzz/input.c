@@ -16,6 +16,18 @@ struct span next_part(struct span *input) {
     return part;
 }
 
+void take_bytes(struct span *input, void *bytes, size_t size) {
+    size_t taken = NV_MIN(size, input->size);
+    memcpy(memset(bytes, 0, size), input->bytes, taken);
+    *input = (struct span){input->bytes + taken, input->size - taken};
+}
+
+uint8_t take_byte(struct span *input) {
+    uint8_t byte;
+    take_bytes(input, &byte, 1);
+    return byte;
+}
+
 void put_file(const char *name, struct span contents) {
     int fd = open(name, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
     require(fd >= 0 && !nv_write_all(fd, contents.bytes, contents.size), "cannot write %s", name);

@@ -14,6 +14,8 @@ fuzz_targets = declare_dependency(
       'stock.c',
       'targets.c',
       'traffic.c',
+      'vi.c',
+      'vi_rig.c',
     ),
     c_args: '-DFUZZ_FOLDER="@0@"'.format(meson.current_source_dir()),
     include_directories: '../../app',

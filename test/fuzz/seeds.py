@@ -14,6 +14,7 @@ import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+import applications
 import conversation
 import netil_generator
 import phonepl_model
@@ -216,6 +217,7 @@ TARGETS: dict[str, tuple[Callable[[], Seeds], list[str]]] = {
     "netpfl": (netpfl, ["lib/lang/netpfl/*.c", "configs/netpdl/*.xml"]),
     "phonepl": (phonepl, ["lib/lang/phonepl/*.c", "configs/netpdl/*.xml"]),
     "stock": (stock, ["test/fuzz/stock.json"]),
+    "vi": (applications.scripts, []),
 }
 EDGES = ["65535", "65536", "2147483648", "4294967295", "18446744073709551615", "-1", "1e308"]
 

@@ -1,4 +1,4 @@
-/* The packets that an input asks for. seeds.py writes the same format. */
+/* The packets that an input asks for. conversation.py writes the same format. */
 #pragma once
 
 #include "fuzz.h"

@@ -1,0 +1,33 @@
+"""What two VI applications do, in the format of vi_rig.c."""
+
+import struct
+from collections.abc import Iterator
+
+POST, POLL, REQUEST, SCRIBBLE, EXPIRE, LEAVE = range(6)
+SECOND_CLIENT, TO_RECEIVES = 8, 16
+SEND, RECEIVE, WRITE, READ, FETCH_ADD, COMPARE_SWAP, PULL = range(7)
+HELLO, REGISTER, CREATE_CQ, CREATE, DEREGISTER, DESTROY_CQ, DESTROY, CONNECT, DISCONNECT = range(9)
+FD_OF = {HELLO: 1, REGISTER: 2, CREATE_CQ: 3}
+
+
+def post(op: int, *lengths: int, flags: int = 0) -> bytes:
+    action = POST | flags | (TO_RECEIVES if op == RECEIVE else 0)
+    return struct.pack("<BBBBhh", action, op, len(lengths), 0, 8, 1) + b"".join(
+        struct.pack("<Bhh", 0, 16, length) for length in lengths)
+
+
+def request(kind: int, number: int = 0, flags: int = 0, how: int = 0) -> bytes:
+    return bytes([REQUEST | flags, FD_OF.get(kind, 0)]) + struct.pack(
+        "<2I4Q8Iq8s", kind, number, 4096 * number, 0, 100, 0, 0, 15, 8, 4, 4, 0, 0, how, 5, b"b")
+
+
+def scripts() -> Iterator[bytes]:
+    poll = bytes([POLL])
+    for op in (SEND, WRITE, READ, FETCH_ADD, COMPARE_SWAP, PULL):
+        yield post(op, 8) + post(op, 3, 5) + poll + post(RECEIVE, 4, 9, flags=SECOND_CLIENT) + poll
+    for kind in range(9):
+        yield post(SEND, 8) + poll + request(kind, kind < DEREGISTER) + poll
+    yield b"".join([
+        request(CREATE, 1), request(CREATE, 1, SECOND_CLIENT), request(CONNECT, 1, how=5),
+        request(CONNECT, 1, SECOND_CLIENT), post(SEND, 8, flags=32), bytes([EXPIRE]),
+        bytes([SCRIBBLE, 0, 4, *[1] * 8, LEAVE]), poll, request(HELLO, 1)])
