@@ -34,7 +34,7 @@ const struct nv_node *load_alone(struct nv_graph *graph, const char *path, const
 struct run {
     struct nv_graph graph;
     struct nv_run_options options;
-    const char *stats_path;
+    const char *stats_path, *maps_path;
     union nv_address metrics; /* all zeros for none */
     const char *config_path;  /* and --set, for a reload */
     char *const *overrides;

@@ -20,7 +20,7 @@ static bool check_config(const char *path, char *const *overrides, size_t overri
 static bool check_program(const char *path, const char *netpdl, struct nv_error *error) {
     struct nv_graph graph = {0};
     const struct nv_node *node = load_alone(&graph, path, netpdl, error);
-    bool valid = node != NULL;
+    bool valid = node && nv_node_create_maps(&graph, *graph.nodes.items, NULL, error);
     if (valid && node->object && !nv_object_runs_here(node->object, error))
         nv_warn("%s", error->message);
     nv_graph_free(&graph);

@@ -7,6 +7,7 @@
 enum {
     OPTION_EVENTS = OPTION_OWN,
     OPTION_MAPPING_FUNCTION,
+    OPTION_MAPS,
     OPTION_METRICS,
 };
 
@@ -51,6 +52,8 @@ static int run_main(const struct command *command, int argc, char **argv) {
             run.options.events = optarg;
         else if (option == OPTION_MAPPING_FUNCTION)
             run.options.map_path = optarg;
+        else if (option == OPTION_MAPS)
+            run.maps_path = optarg;
         else if (option == OPTION_METRICS)
             take_metrics_address(command, &run);
         else
@@ -92,7 +95,9 @@ const struct command run_command = {
         "  -r IN, -w OUT          captures; - is standard input or output\n"
         "  --set json.path=VALUE  change the config before it is checked; repeatable\n"
         "  --name NAME            the instance's name, for nf-top and the "
-        "statistics\n" RUN_OPTIONS_HELP "  --metrics [ADDRESS:]PORT\n"
+        "statistics\n" RUN_OPTIONS_HELP
+        "  --maps FILE            write what XDP programs' maps hold at the end, as JSON\n"
+        "  --metrics [ADDRESS:]PORT\n"
         "                         serve /metrics, /healthz and /readyz; on loopback by default\n"
         "  --events LIST, --mapping-function FILE\n"
         "                         also sample each lcore as nf-top does a black box\n",
@@ -100,6 +105,7 @@ const struct command run_command = {
     .options = (const struct option[]){{"netpdl", required_argument, NULL, OPTION_NETPDL},
                                        {"set", required_argument, NULL, OPTION_SET},
                                        {"name", required_argument, NULL, OPTION_NAME},
+                                       {"maps", required_argument, NULL, OPTION_MAPS},
                                        {"metrics", required_argument, NULL, OPTION_METRICS},
                                        {"events", required_argument, NULL, OPTION_EVENTS},
                                        {"mapping-function", required_argument, NULL,

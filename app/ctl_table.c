@@ -1,5 +1,6 @@
 #include "base/macros.h"
 #include "base/text.h"
+#include "base/vector.h"
 #include "ctl.h"
 
 #include <ctype.h>
@@ -37,9 +38,27 @@ static json_t *parse_value(const struct command *command, const char *text) {
 
 static size_t field_length(const char *word) {
     size_t length = 0;
-    while (isalnum((unsigned char)word[length]) || word[length] == '_')
+    const bool has_parts = strncasecmp(word, "key.", 4) == 0 || strncasecmp(word, "value.", 6) == 0;
+    while (isalnum((unsigned char)word[length]) || word[length] == '_' ||
+           (has_parts && word[length] == '.'))
         length++;
     return word[length] == '=' ? length : 0;
+}
+
+/* A map's key or value can be given in parts, as key.port=80. */
+static void put_field(const struct command *command, json_t *entry, const char *path,
+                      json_t *value) {
+    for (const char *part = path;; part += strcspn(part, ".") + 1) {
+        const size_t length = strcspn(part, ".");
+        json_t *inner = json_object_getn(entry, part, length);
+        if (inner && !(part[length] && json_is_object(inner)))
+            usage_error(command, "the field '%s' is given twice", path);
+        if (!inner)
+            json_object_setn_new(entry, part, length, inner = part[length] ? json_object() : value);
+        if (!part[length])
+            return;
+        entry = inner;
+    }
 }
 
 /* One value, or FIELD=VALUE words. */
@@ -52,9 +71,7 @@ static json_t *parse_entry(const struct command *command, char **words, int coun
         if (!length)
             usage_error(command, "expected FIELD=VALUE, found '%s'", words[i]);
         words[i][length] = '\0';
-        if (json_object_get(entry, words[i]))
-            usage_error(command, "the field '%s' is given twice", words[i]);
-        json_object_set_new(entry, words[i], parse_value(command, words[i] + length + 1));
+        put_field(command, entry, words[i], parse_value(command, words[i] + length + 1));
     }
     return entry;
 }
@@ -103,6 +120,27 @@ static void print_value(const json_t *value) {
     json_decref(misread);
 }
 
+// NOLINTNEXTLINE(misc-no-recursion): as deep as a map's type
+static void print_fields(json_t *object, const char *prefix, bool *is_first) {
+    const char *key;
+    json_t *value;
+    json_object_foreach (object, key, value) {
+        nv_buffer path = {0};
+        nv_buffer_printf(&path, "%s%s%s", prefix, *prefix ? "." : "", key);
+        const char *name = path.failed ? key : path.items;
+        if (json_object_size(value) && (*prefix || !strcmp(key, "key") || !strcmp(key, "value"))) {
+            print_fields(value, name, is_first);
+        } else {
+            fputs(*is_first ? "" : " ", stdout);
+            print_text(name);
+            putchar('=');
+            print_value(value);
+            *is_first = false;
+        }
+        nv_buffer_free(&path);
+    }
+}
+
 static void print_entries(const json_t *result) {
     size_t index;
     json_t *entry;
@@ -112,16 +150,7 @@ static void print_entries(const json_t *result) {
             printf("%lld: ", json_integer_value(position));
         if (!json_is_object(entry))
             print_value(entry);
-        const char *separator = "";
-        const char *key;
-        json_t *value;
-        json_object_foreach (entry, key, value) {
-            fputs(separator, stdout);
-            print_text(key);
-            putchar('=');
-            print_value(value);
-            separator = " ";
-        }
+        print_fields(entry, "", &(bool){true});
         putchar('\n');
     }
     if (json_is_true(json_object_get(result, "more")))
@@ -140,10 +169,11 @@ static void print_tables(json_t *tables) {
         json_t *entries = json_object_get(table, "entries");
         print_text(name);
         printf("%*s", NV_MAX(40 - (int)strlen(name), 1), "");
+        const char *type = json_string_value(json_object_get(table, "type"));
         if (entries)
             printf("%lld in the config\n", json_integer_value(entries));
         else
-            puts("state");
+            puts(type ? type : "state");
     }
 }
 
@@ -189,8 +219,10 @@ const struct command table_command = {
         "       netvm ctl [--name NAME] table TABLE delete WHICH\n"
         "       netvm ctl [--name NAME] table TABLE set WHICH FIELD=VALUE...\n"
         "\n"
-        "Shows and changes routes, rules, backends, patterns and flows. With no TABLE, names\n"
-        "the tables. ENTRY is FIELD=VALUE words, an address or JSON. WHICH is a position, or an\n"
+        "Shows and changes routes, rules, backends, patterns, flows and XDP maps. With no\n"
+        "TABLE, names the tables. ENTRY is FIELD=VALUE words, an address or JSON; a map's has the\n"
+        "fields key and value, or key.PART and value.PART. WHICH is a position, a map's key, or "
+        "an\n"
         "ENTRY that stands for all with those values; '{}' is every one.\n"
         "\n"
         "  --at POSITION  add before this entry, not at the end\n"

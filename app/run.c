@@ -5,6 +5,7 @@
 #include "cli.h"
 #include "control/notify.h"
 #include "control/server.h"
+#include "control/table.h"
 #include "graph/shards.h"
 
 #include <math.h>
@@ -166,6 +167,9 @@ static int supervise(const struct run *run, struct nv_observer *observer) {
     struct nv_error error;
     bool succeeded = nv_pipeline_stop(instance->pipeline, &error);
     int status = report(run, instance->pipeline);
+    struct nv_error maps_error;
+    if (run->maps_path && !nv_write_maps(instance->pipeline, run->maps_path, &maps_error))
+        status = report_error(&maps_error);
     return succeeded ? status : report_error(&error);
 }
 
@@ -182,6 +186,19 @@ static bool create(struct run *run, struct nv_instance *instance, struct nv_erro
     return nv_instance_create(instance, graph, &run->options, error);
 }
 
+static bool check_report(const struct run *run, const char *path, struct nv_error *error) {
+    return !path || (nv_graph_check_output(&run->graph, NULL, path, error) &&
+                     nv_file_check_writable(path, error));
+}
+
+static bool check_reports(const struct run *run, struct nv_error *error) {
+    if (run->stats_path && run->maps_path &&
+        (strcmp(run->stats_path, run->maps_path) == 0 ||
+         nv_file_same(run->stats_path, run->maps_path)))
+        return nv_fail(error, "%s: --stats and --maps need a file each", run->maps_path);
+    return check_report(run, run->stats_path, error) && check_report(run, run->maps_path, error);
+}
+
 int run_finish(struct run *run, bool built, struct nv_error *error) {
     struct nv_instance instance = {.lock = PTHREAD_MUTEX_INITIALIZER,
                                    .config_path = run->config_path,
@@ -192,9 +209,8 @@ int run_finish(struct run *run, bool built, struct nv_error *error) {
     built =
         built &&
         (!run->metrics.any.sa_family || (http = nv_http_start(&observer, &run->metrics, error))) &&
-        (!run->stats_path || (nv_graph_check_output(&run->graph, NULL, run->stats_path, error) &&
-                              nv_file_check_writable(run->stats_path, error))) &&
-        nv_graph_finish(&run->graph, NV_TO_RUN, error) && create(run, &instance, error);
+        check_reports(run, error) && nv_graph_finish(&run->graph, NV_TO_RUN, error) &&
+        create(run, &instance, error);
     int status = EXIT_DONE;
     if (first_signal)
         nv_log("netvm: stopped before the run began; no file was changed");

@@ -2,8 +2,8 @@ lib_include = include_directories('.', '../include')
 
 # Each folder uses only those before it.
 foreach folder : [
-  'base', 'ir', 'lang', 'interp', 'jit', 'capture', 'sampler', 'monitor', 'vi', 'ports', 'graph',
-  'runtime', 'control', 'traffic', 'api', 'client',
+  'base', 'ir', 'lang', 'interp', 'jit', 'capture', 'sampler', 'monitor', 'vi', 'ports', 'maps',
+  'graph', 'runtime', 'control', 'traffic', 'api', 'client',
 ]
   subdir(folder)
 endforeach
@@ -47,8 +47,8 @@ runtime_deps = [monitoring, dpdk, httpd, dependency('threads'), dependency('numa
 runtime_deps += interface_deps + coprocessor_deps
 runtime_library = static_library(
   'runtime',
-  coprocessor_sources + ports_sources + interface_sources + graph_sources + runtime_sources
-    + control_sources + traffic_sources,
+  coprocessor_sources + ports_sources + interface_sources + maps_sources + graph_sources
+    + runtime_sources + control_sources + traffic_sources,
   include_directories: coprocessor_include,
   # For rte_hash's bulk lookups by hash, which later releases made stable.
   c_args: '-DALLOW_EXPERIMENTAL_API',

@@ -71,6 +71,7 @@ static json_t *serve(struct nv_request *asked, struct nv_error *error) {
     json_t *tables = json_object();
     nv_name_config_tables(asked->instance->graph, tables);
     nv_name_state_tables(asked->instance->pipeline, tables);
+    nv_name_map_tables(asked->instance->graph, tables);
     nv_error_set(error, "out of memory");
     if (!request.name)
         return tables;
@@ -78,9 +79,10 @@ static json_t *serve(struct nv_request *asked, struct nv_error *error) {
     request.name = full_name(tables, request.name, error);
     if (request.name) {
         json_t *origin = json_object_get(json_object_get(tables, request.name), "from");
-        result = origin && strcmp(json_string_value(origin), "config") == 0
-                     ? nv_serve_config_table(&request, error)
-                     : nv_serve_state_table(&request, error);
+        const char *from = origin ? json_string_value(origin) : "";
+        result = strcmp(from, "config") == 0 ? nv_serve_config_table(&request, error)
+                 : strcmp(from, "map") == 0  ? nv_serve_map_table(&request, error)
+                                             : nv_serve_state_table(&request, error);
     }
     json_decref(tables);
     return result;

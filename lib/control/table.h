@@ -1,4 +1,4 @@
-/* The command `table`: lists in the config, and what coprocessors have learnt from packets. */
+/* The command `table`: lists in the config, what coprocessors have learnt, and XDP maps. */
 #pragma once
 
 #include "base/json.h"
@@ -32,3 +32,9 @@ json_t *nv_serve_config_table(const struct nv_table_request *request, struct nv_
 /* table_state.c: likewise. */
 void nv_name_state_tables(const struct nv_pipeline *pipeline, json_t *tables);
 json_t *nv_serve_state_table(const struct nv_table_request *request, struct nv_error *error);
+
+/* table_maps.c: likewise. */
+void nv_name_map_tables(const struct nv_graph *graph, json_t *tables);
+json_t *nv_serve_map_table(const struct nv_table_request *request, struct nv_error *error);
+/* Writes all their entries, once the pipeline has stopped. */
+bool nv_write_maps(struct nv_pipeline *pipeline, const char *path, struct nv_error *error);

@@ -102,9 +102,9 @@ struct pe_entry {
 
 static bool parse_pe_entry(const json_t *object, struct pe_entry *entry, struct nv_error *error) {
     static const char *const kinds[] = {"program", "use", "filter", "netpfl", "queue", NULL};
-    static const char *const keys[] = {
-        "program",  "filter",       "queue", "lcore",  "lcores", "steer_by", "budget",
-        "batching", "coprocessors", "use",   "params", "netpdl", "netpfl",   NULL};
+    static const char *const keys[] = {"program",  "filter", "queue",    "lcore",        "lcores",
+                                       "steer_by", "budget", "batching", "coprocessors", "use",
+                                       "params",   "netpdl", "netpfl",   "maps",         NULL};
     static const char *const queue_keys[] = {"capacity", NULL};
     *entry = (struct pe_entry){.kind = nv_config_kind(object, kinds, keys, error),
                                .text = "",
@@ -196,7 +196,8 @@ static bool add_pe(struct nv_graph *graph, const char *name, const json_t *objec
         : entry.kind == PE_QUEUE ? nv_graph_add_queue(graph, name, entry.capacity, error)
                                  : add_program(graph, name, object, &entry, error);
     return node &&
-           (parse_pe_settings(object, node, error) || fail_in_entry(graph, "pes", name, error));
+           (parse_pe_settings(object, node, error) || fail_in_entry(graph, "pes", name, error)) &&
+           nv_node_create_maps(graph, node, object, error);
 }
 
 bool nv_graph_add_entry(struct nv_graph *graph, const char *section, const char *name,

@@ -7,6 +7,7 @@
 #include "graph/coprocessors.h"
 #include "graph/rules.h"
 #include "lang/cbpf/cbpf.h"
+#include "maps/maps.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -90,7 +91,30 @@ bool nv_graph_check_output(const struct nv_graph *graph, const struct nv_node *w
             return nv_fail(error, "%s: the coprocessor '%s' writes there too", path,
                            (*coprocessor)->name);
     }
+    nv_each (node, &graph->nodes) {
+        if (!(*node)->maps)
+            continue;
+        nv_each_map (map, (*node)->maps)
+            if (map->path && same_output(path, map->path))
+                return nv_fail(error, "%s: the map '%s' writes there too", path, map->name);
+    }
     return spares_inputs_and_captures(graph, writer, path, error);
+}
+
+/* Ring buffers append too. */
+static bool check_records(const struct nv_graph *graph, const struct nv_node *node,
+                          enum nv_finish_purpose purpose, struct nv_error *error) {
+    nv_each_map (map, node->maps) {
+        bool is_harmless = !map->path || spares_inputs_and_captures(graph, NULL, map->path, error);
+        if (!map->path || (is_harmless && nv_file_check_writable(map->path, error)))
+            continue;
+        nv_error_prefix(error, "pes.%s.maps.%s.write", node->name, map->name);
+        nv_graph_fail(graph, error);
+        if (purpose == NV_TO_RUN || !is_harmless)
+            return false;
+        nv_warn("%s", error->message);
+    }
+    return true;
 }
 
 /* Coprocessors append, so several may share a file. */
@@ -116,6 +140,8 @@ bool nv_graph_check_outputs(const struct nv_graph *graph, enum nv_finish_purpose
         return false;
     nv_each (node, &graph->nodes) {
         const char *path = (*node)->port.capture.write_path;
+        if ((*node)->maps && !check_records(graph, *node, purpose, error))
+            return false;
         if (path && !nv_graph_check_output(graph, *node, path, error))
             return nv_node_fail(graph, *node, "write", error);
         if (!path || nv_file_check_writable(path, error))

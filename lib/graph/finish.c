@@ -126,7 +126,8 @@ static void warn_of_idle_pes(const struct nv_graph *graph) {
 bool nv_graph_finish(struct nv_graph *graph, enum nv_finish_purpose purpose,
                      struct nv_error *error) {
     nv_each (node, &graph->nodes)
-        if (!nv_graph_join_replicas(graph, *node, error))
+        if (!nv_graph_join_replicas(graph, *node, error) ||
+            !nv_node_create_maps(graph, *node, NULL, error))
             return false;
     trace_packets(graph);
     if (!check_ports(graph, error) || !nv_graph_load_object(graph, error) ||

@@ -5,6 +5,7 @@
 #include "graph/precompiled.h"
 #include "lang/load.h"
 #include "lang/netpfl/rules.h"
+#include "maps/maps.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -22,6 +23,7 @@ static void free_spec(const struct nv_port_spec *spec) {
 }
 
 void nv_node_free(struct nv_node *node) {
+    nv_maps_destroy(node->maps);
     json_decref(node->entry);
     free_spec(&node->port);
     netil_module_free(&node->module);

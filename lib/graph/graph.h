@@ -71,6 +71,8 @@ struct nv_node {
     char *netpdl_path;
     struct netpfl_rules *rules; /* what its program was made from, if that was NetPFL */
 
+    struct nv_maps *maps; /* of an XDP object; the pipeline changes them as it runs */
+
     uint32_t budget; /* 0 for the default */
     bool unbatched;
     struct netil_module module;
@@ -134,6 +136,10 @@ struct nv_node *nv_graph_add_filter(struct nv_graph *graph, const char *name,
 /* The graph takes over the rules either way. */
 struct nv_node *nv_graph_add_rules(struct nv_graph *graph, const char *name,
                                    struct netpfl_rules *rules, struct nv_error *error);
+
+/* Gives an XDP NetPE its maps, unless it has them. `entry`, its entry in a config, may be NULL. */
+bool nv_node_create_maps(const struct nv_graph *graph, struct nv_node *node, const json_t *entry,
+                         struct nv_error *error);
 
 struct nv_node *nv_graph_find(const struct nv_graph *graph, const char *name);
 

@@ -9,6 +9,7 @@ graph_sources = files(
   'flow_matches.c',
   'graph.c',
   'links.c',
+  'maps.c',
   'override.c',
   'placement.c',
   'precompiled.c',

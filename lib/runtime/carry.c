@@ -1,4 +1,5 @@
 /* Moving the NetPEs' state to their successors. Packets wait meanwhile, so it has to be quick. */
+#include "runtime/maps.h"
 #include "runtime/reload.h"
 
 #include <sys/mman.h>
@@ -59,6 +60,8 @@ void nv_carry_state(struct nv_pipeline *pipeline) {
     if (pipeline->graph->shared_size == earlier->graph->shared_size)
         move_range(pipeline->shared, earlier->shared, pipeline->graph->shared_size);
     nv_each (node, &pipeline->graph->nodes) {
+        if (nv_earlier_maps(pipeline, *node))
+            nv_maps_carry((*node)->maps, nv_earlier_maps(pipeline, *node));
         const struct nv_node *old = nv_earlier_pe(pipeline, *node);
         for (uint32_t replica = 0; old && replica < old->replicas; replica++) {
             struct nv_pe *pe = pipeline->pes[(*node)->index][replica];

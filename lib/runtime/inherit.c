@@ -1,6 +1,7 @@
 /* Deciding what a pipeline takes over from the one that it replaces. This changes neither. */
 #include "base/file.h"
 #include "base/json.h"
+#include "runtime/maps.h"
 #include "runtime/reload.h"
 
 #include <strings.h>
@@ -129,9 +130,21 @@ static void note(json_t *report, bool is_kept, const struct nv_node *owner, cons
                           json_sprintf("%s%s%s", owner ? owner->name : "", owner ? "/" : "", name));
 }
 
+static void describe_maps(const struct nv_node *node, const struct nv_maps *earlier,
+                          json_t *report) {
+    nv_each_map (map, node->maps)
+        if (map->fate != NV_MAP_IS_NEW)
+            note(report, map->fate == NV_MAP_IS_KEPT, node, map->name);
+    nv_each (variable, &node->maps->variables)
+        if (!variable->is_constant)
+            note(report, nv_earlier_global(node->maps, earlier, variable), node, variable->name);
+}
+
 static void describe_pe(const struct nv_pipeline *pipeline, const struct nv_node *node,
                         json_t *report) {
     const struct nv_node *old = nv_earlier_pe(pipeline, node);
+    if (nv_earlier_maps(pipeline, node))
+        describe_maps(node, nv_earlier_maps(pipeline, node), report);
     nv_each (variable, &node->module.kept)
         note(report, old && nv_earlier_variable(old, variable), node, variable->name.text);
     if (node->module.data_size && !node->module.keep_key && !node->module.kept.count)

@@ -1,6 +1,7 @@
 /* Setting up a NetPE's replicas, and the services that their programs call on. */
 #include "base/checksum.h"
 #include "base/memory.h"
+#include "maps/helpers.h"
 #include "ports/sharing.h"
 #include "runtime/engine.h"
 
@@ -64,8 +65,16 @@ static bool own(struct nv_machine *machine, struct nv_packet *packet) {
     return nv_mbuf_own(pe_of(machine)->worker->pool, nv_mbuf_of(packet));
 }
 
-static const struct nv_host host = {allocate, release, now,  receive, set_timer,
-                                    gather,   own,     NULL, NULL};
+static void print(struct nv_machine *machine, const char *text, uint32_t size) {
+    nv_maps_print(machine->maps, machine->map_count, text, size);
+}
+
+static int find_route(struct nv_machine *machine, struct bpf_fib_lookup *query, uint32_t flags) {
+    return nv_maps_route(machine->maps, machine->map_count, query, flags);
+}
+
+static const struct nv_host host = {allocate, release, now,   receive,   set_timer,
+                                    gather,   own,     print, find_route};
 
 static void seed(struct nv_pe *pe, bool repeatably) {
     uint64_t *state = &pe->machine.random_state;

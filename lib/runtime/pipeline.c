@@ -2,6 +2,7 @@
 #include "base/clock.h"
 #include "base/memory.h"
 #include "interp/interp.h"
+#include "runtime/maps.h"
 #include "runtime/reload.h"
 
 #include <math.h>
@@ -46,7 +47,7 @@ static bool create_pes(struct nv_pipeline *pipeline, struct nv_error *error) {
     nv_each (node, &graph->nodes)
         if (!(*node)->is_port && !nv_pes_create(pipeline, *node, error))
             return false;
-    return true;
+    return nv_attach_maps(pipeline, error);
 }
 
 static bool run_init_handlers(struct nv_pipeline *pipeline, struct nv_error *error) {
@@ -164,7 +165,8 @@ bool nv_pipeline_prepare(struct nv_pipeline *pipeline, struct nv_error *error) {
             return false;
     /* What cannot be undone comes last. */
     return nv_monitor_create(pipeline, error) && start_ports(pipeline, false, error) &&
-           nv_coprocessors_start(pipeline, error) && start_ports(pipeline, true, error);
+           nv_coprocessors_start(pipeline, error) && nv_scribe_start(pipeline, error) &&
+           start_ports(pipeline, true, error);
 }
 
 bool nv_pipeline_start(struct nv_pipeline *pipeline, struct nv_error *error) {
@@ -346,6 +348,7 @@ bool nv_pipeline_wind_up(struct nv_pipeline *pipeline, struct nv_error *error) {
     }
     close_ports(pipeline);
     nv_coprocessors_stop(pipeline, error);
+    nv_scribe_stop(pipeline, error);
     return !error->message[0];
 }
 
@@ -389,6 +392,7 @@ void nv_pipeline_destroy(struct nv_pipeline *pipeline) {
     end_workers(pipeline);
     close_ports(pipeline);
     nv_applications_destroy(pipeline);
+    nv_scribe_stop(pipeline, NULL);
     nv_coprocessors_destroy(pipeline);
     nv_each (node, &pipeline->graph->nodes)
         nv_pes_destroy(pipeline, *node);

@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "runtime/maps.h"
 
 struct handover {
     struct nv_errand errand;
@@ -95,6 +96,7 @@ static void retire(struct nv_pipeline *earlier, struct nv_pipeline *pipeline) {
     nv_monitor_start(pipeline);
     if (!nv_pipeline_wind_up(earlier, &error))
         nv_warn("%s", error.message);
+    nv_scribe_proceed(pipeline);
     pipeline->earlier_stats = nv_pipeline_stats(earlier);
 }
 

@@ -209,6 +209,7 @@ struct nv_pipeline {
     NV_VECTOR(struct nv_ring *) rings;
     NV_VECTOR(struct nv_edge *) edges;
     struct nv_monitor *monitor;
+    struct nv_scribe *scribe;  /* see maps.h */
     struct nv_vi_agent *agent; /* a successor that wants one takes it over */
 
     double nanoseconds_per_cycle;

@@ -1,7 +1,7 @@
 /* Gathers the workers' counters into the document that docs/statistics.md describes. */
 #include "base/clock.h"
 #include "runtime/engine.h"
-#include "runtime/runtime.h"
+#include "runtime/maps.h"
 #include "vi/agent.h"
 
 #include <math.h>
@@ -111,6 +111,7 @@ static json_t *program_counters(struct report *report, const struct nv_node *nod
         }
         put(report, counters, counter->name, value);
     }
+    report->failed |= nv_count_lost_records(node, counters) != 0;
     return counters;
 }
 

@@ -4,6 +4,7 @@ unit_tests = [
   'damaged_programs',
   'ledger',
   'locate',
+  'maps',
   'msr',
   'offload',
   'traffic',

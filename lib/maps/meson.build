@@ -1,0 +1,17 @@
+maps_sources = files(
+  'array.c',
+  'entry.c',
+  'fill.c',
+  'forms.c',
+  'globals.c',
+  'hash.c',
+  'helpers.c',
+  'keep.c',
+  'maps.c',
+  'ring.c',
+  'store.c',
+  'trie.c',
+  'type.c',
+  'type_parse.c',
+  'type_show.c',
+)
