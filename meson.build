@@ -79,8 +79,7 @@ libnetvm = shared_library(
   version: '1.0.0',
   install: true,
 )
-if get_option('llvm')
-  libnetvm_vi = shared_library(
+libnetvm_vi = shared_library(
   'netvm-vi',
   client_sources,
   include_directories: lib_include,
@@ -91,7 +90,11 @@ if get_option('llvm')
   install: true,
 )
 vi_client = declare_dependency(link_with: libnetvm_vi, include_directories: 'include')
-netvm_jit = executable(
+foreach name : ['capture', 'perf']
+  executable('vi-' + name, 'examples/vi' / name + '.c', dependencies: vi_client)
+endforeach
+if get_option('llvm')
+  netvm_jit = executable(
     'netvm-jit',
     netvm_jit_sources + llvm_sources,
     dependencies: [core, llvm],
