@@ -2,8 +2,8 @@ lib_include = include_directories('.', '../include')
 
 # Each folder uses only those before it.
 foreach folder : [
-  'base', 'ir', 'lang', 'interp', 'jit', 'capture', 'sampler', 'monitor', 'vi', 'ports', 'maps',
-  'graph', 'runtime', 'control', 'traffic', 'api', 'client',
+  'base', 'ir', 'lang', 'interp', 'jit', 'capture', 'sampler', 'monitor', 'vi', 'vi/wire', 'ports',
+  'maps', 'graph', 'runtime', 'control', 'traffic', 'api', 'client',
 ]
   subdir(folder)
 endforeach
@@ -24,7 +24,7 @@ core = declare_dependency(
   link_with: static_library(
     'core',
     base_sources + ir_sources + lang_sources + interp_sources + jit_sources + capture_sources
-      + vi_sources,
+      + vi_sources + wire_sources,
     engine_digest,
     include_directories: lib_include,
     dependencies: core_deps,

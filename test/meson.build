@@ -6,6 +6,7 @@ foreach name : unit_tests
   executable(
     'test_' + name,
     'unit' / 'test_' + name + '.c',
+    name.startswith('wire_') ? 'unit/wire_rig.c' : [],
     include_directories: coprocessor_include,
     link_with: harness,
     dependencies: [runtime, cmocka],

@@ -63,6 +63,16 @@ static inline uint32_t nv_load_be32(const uint8_t *bytes) {
     return be32toh(wire);
 }
 
+static inline void nv_store_be16(uint8_t *at, uint32_t value) {
+    uint16_t word = htobe16((uint16_t)value);
+    memcpy(at, &word, sizeof word);
+}
+
+static inline void nv_store_be32(uint8_t *at, uint32_t value) {
+    uint32_t word = htobe32(value);
+    memcpy(at, &word, sizeof word);
+}
+
 /*
  * `size` contiguous bytes, copied to `spare` if they lie past the first segment, or NULL if they
  * pass `end`, which must be inside the packet.

@@ -25,6 +25,10 @@ static const struct node_counter {
      "Packets that arrived damaged or too long."},
     {"ports", "port", "tx_errors", "netvm_port_send_errors_total",
      "Failures that the device reported after taking a packet."},
+    {"ports", "port", "broken_links", "netvm_port_broken_links_total",
+     "Connections to other runtimes that broke."},
+    {"ports", "port", "retransmitted", "netvm_port_retransmitted_packets_total",
+     "Datagrams sent again to other runtimes."},
     {"pes", "pe", "packets_in", "netvm_pe_received_packets_total", "Packets that entered a NetPE."},
     {"pes", "pe", "packets_out", "netvm_pe_sent_packets_total", "Packets that left a NetPE."},
     {"pes", "pe", "created", "netvm_pe_created_packets_total", "Packets that a NetPE made."},
@@ -165,7 +169,8 @@ static void add_applications(struct metrics *metrics, json_t *vi) {
     family(metrics, "netvm_vi_clients", "gauge", "Applications that are attached.");
     if (vi)
         sample(metrics, json_object(), member(vi, "clients"));
-    family(metrics, "netvm_vi_completions_total", "counter", "Applications' descriptors, by outcome.");
+    family(metrics, "netvm_vi_completions_total", "counter",
+           "Applications' descriptors, by outcome.");
     const char *status;
     json_t *count;
     json_object_foreach (json_object_get(vi, "completions"), status, count)

@@ -94,17 +94,29 @@ static bool parse_socket(const json_t *object, struct nv_error *error) {
             nv_json_fail_in(error, "socket"));
 }
 
+static bool parse_vi(const json_t *object, struct nv_wire_settings *settings,
+                     struct nv_error *error) {
+    static const char *const keys[] = {"vi", "lcore", NULL};
+    json_t *options = NULL;
+    return nv_json_check_keys(object, keys, error) &&
+           nv_json_member(object, "vi", JSON_OBJECT, &options, error) &&
+           (nv_config_vi_port(options, settings, error) || nv_json_fail_in(error, "vi"));
+}
+
 bool nv_config_port(const json_t *object, const char *config_path, struct nv_port_spec *spec,
                     struct nv_error *error) {
-    static const char *const keys[] = {
-        "read",           "write",       "interface", "device",         "generate",
-        "driver",         "promiscuous", "rx_queues", "rx_descriptors", "mtu",
-        "tx_descriptors", "socket",      "lcore",     "offload",        NULL};
+    static const char *const keys[] = {"read",        "write",          "interface",
+                                       "device",      "generate",       "driver",
+                                       "promiscuous", "rx_queues",      "rx_descriptors",
+                                       "mtu",         "tx_descriptors", "socket",
+                                       "lcore",       "offload",        "vi",
+                                       NULL};
     const char *const kinds[] = {nv_json_get(object, "write") ? "write" : "read",
                                  "interface",
                                  "device",
                                  "generate",
                                  "socket",
+                                 "vi",
                                  NULL};
     int kind = nv_config_kind(object, kinds, keys, error);
     spec->kind = kind;
@@ -119,6 +131,8 @@ bool nv_config_port(const json_t *object, const char *config_path, struct nv_por
         return parse_generator(object, config_path, &spec->generator, error);
     case NV_PORT_SOCKET:
         return parse_socket(object, error);
+    case NV_PORT_VI:
+        return parse_vi(object, &spec->wire, error);
     default:
         return false;
     }

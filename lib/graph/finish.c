@@ -53,10 +53,22 @@ bool nv_same_hardware(const struct nv_port_spec *a, const struct nv_port_spec *b
            strncmp(a->device.devargs, b->device.devargs, length) == 0;
 }
 
+static bool is_linked_both_ways(const struct nv_graph *graph, const struct nv_node *node) {
+    nv_each (other, &graph->nodes)
+        if (*other != node && nv_node_reaches(*other, node))
+            return node->receives;
+    return false;
+}
+
 static bool check_ports(const struct nv_graph *graph, struct nv_error *error) {
     bool has_input = graph->vi.is_wanted;
     nv_each (node, &graph->nodes) {
         has_input |= (*node)->receives || acts_alone(*node);
+        if (nv_node_is(*node, NV_PORT_VI) && !is_linked_both_ways(graph, *node)) {
+            nv_error_set(error, "it needs links to and from the wire, as in \"%s <-> PORT\"",
+                         (*node)->name);
+            return nv_node_fail(graph, *node, NULL, error);
+        }
         for (struct nv_node **earlier = graph->nodes.items; earlier < node; earlier++) {
             if (!nv_same_hardware(&(*earlier)->port, &(*node)->port))
                 continue;

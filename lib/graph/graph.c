@@ -133,9 +133,8 @@ struct nv_node *nv_graph_add_port(struct nv_graph *graph, const char *name,
         add_terminal(node, "in", IR_PUSH_INPUT);
     if (spec->kind != NV_PORT_CAPTURE || spec->capture.read_path)
         add_terminal(node, "out", IR_PUSH_OUTPUT);
-    bool has_strings = spec->kind == NV_PORT_GENERATOR || spec->kind == NV_PORT_SOCKET ||
-                       spec->capture.read_path || spec->capture.write_path ||
-                       spec->interface.name || spec->device.devargs;
+    bool has_strings = spec->kind >= NV_PORT_GENERATOR || spec->capture.read_path ||
+                       spec->capture.write_path || spec->interface.name || spec->device.devargs;
     return unless_out_of_memory(node, has_strings, error);
 }
 

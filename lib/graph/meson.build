@@ -1,6 +1,7 @@
 graph_sources = files(
   'config.c',
   'config_ports.c',
+  'config_vi_port.c',
   'coprocessors.c',
   'describe.c',
   'descriptors.c',

@@ -64,7 +64,7 @@ static void find_chains(struct nv_graph *graph) {
 }
 
 static bool wants_vi(const struct nv_node *node) {
-    return nv_node_is(node, NV_PORT_SOCKET);
+    return nv_node_is(node, NV_PORT_SOCKET) || nv_node_is(node, NV_PORT_VI);
 }
 
 /* The VI NIC goes with the first port that it serves. */

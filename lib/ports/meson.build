@@ -20,5 +20,6 @@ ports_sources = files(
   'sharing.c',
   'socket.c',
   'socket_vi.c',
+  'vi_port.c',
 )
 subdir('interface')

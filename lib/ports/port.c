@@ -15,6 +15,8 @@ struct nv_port *nv_port_open(const struct nv_port_request *request, struct nv_er
         return nv_generator_open(request, error);
     case NV_PORT_SOCKET:
         return nv_socket_open(request, error);
+    case NV_PORT_VI:
+        return nv_vi_port_open(request, error);
     }
     return NULL;
 }

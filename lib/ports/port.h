@@ -8,6 +8,7 @@
 #include "ports/flow_match.h"
 #include "ports/mbuf.h"
 #include "ports/spec.h"
+#include "vi/wire/counters.h"
 
 #include <stdatomic.h>
 
@@ -24,7 +25,8 @@ enum nv_tx_drop {
     NV_TX_FAILED,
     NV_TX_NO_APPLICATION,
     NV_TX_NO_RECEIVE,
-    NV_TX_DROP_COUNT,
+    NV_TX_WIRE, /* the first of a `vi` port's, in the order of nv_wire_verdict */
+    NV_TX_DROP_COUNT = NV_TX_WIRE + NV_WIRE_TAKEN,
 };
 
 /* Totals that only the driver knows. */
@@ -36,6 +38,7 @@ struct nv_port_totals {
     uint64_t rx_filtered;  /* dropped before netvm, by an offloaded rule */
     uint64_t tx_errors;    /* taken by the device, which then reported a failure */
     uint64_t tx_dropped[NV_TX_DROP_COUNT]; /* taken by transmit() and then not sent */
+    uint64_t wire_events[NV_WIRE_EVENTS];
 };
 
 struct nv_port;
@@ -116,4 +119,5 @@ struct nv_port *nv_capture_port_open(const struct nv_port_request *request, stru
 struct nv_port *nv_device_open(const struct nv_port_request *request, struct nv_error *error);
 struct nv_port *nv_generator_open(const struct nv_port_request *request, struct nv_error *error);
 struct nv_port *nv_socket_open(const struct nv_port_request *request, struct nv_error *error);
+struct nv_port *nv_vi_port_open(const struct nv_port_request *request, struct nv_error *error);
 struct nv_port *nv_interface_open(const struct nv_port_request *request, struct nv_error *error);

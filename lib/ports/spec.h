@@ -4,6 +4,7 @@
 #include "base/macros.h"
 #include "capture/capture.h"
 #include "ports/generator/profile.h"
+#include "vi/wire/settings.h"
 
 #include <stdbool.h>
 #include <stdint.h>
@@ -14,6 +15,7 @@ enum nv_port_kind {
     NV_PORT_DEVICE,
     NV_PORT_GENERATOR,
     NV_PORT_SOCKET,
+    NV_PORT_VI,
 };
 
 enum nv_interface_driver {
@@ -50,4 +52,5 @@ struct nv_port_spec {
     struct nv_interface_spec interface;
     struct nv_device_spec device;
     struct nv_generator_spec generator;
+    struct nv_wire_settings wire;
 };

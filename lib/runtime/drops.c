@@ -10,10 +10,13 @@ static void visit_at(const struct nv_node *node, const char *reason, const uint6
 
 void nv_visit_port_drops(const struct nv_node *node, const struct nv_port_totals *totals,
                          nv_drop_visitor *visit, void *context) {
-    static const char *const names[NV_TX_DROP_COUNT] = {
-        "tx_full", "tx_too_long", "tx_too_short", "tx_failed", "no_application", "no_receive"};
-    for (int reason = 0; reason < NV_TX_DROP_COUNT; reason++)
+    static const char *const names[NV_TX_WIRE] = {"tx_full",   "tx_too_long",    "tx_too_short",
+                                                  "tx_failed", "no_application", "no_receive"};
+    for (int reason = 0; reason < NV_TX_WIRE; reason++)
         visit_at(node, names[reason], &totals->tx_dropped[reason], visit, context);
+    for (int reason = 0; nv_node_is(node, NV_PORT_VI) && reason < NV_WIRE_TAKEN; reason++)
+        visit_at(node, nv_wire_drop_names[reason], &totals->tx_dropped[NV_TX_WIRE + reason], visit,
+                 context);
 }
 
 void nv_visit_pe_drops(const struct nv_pe *pe, nv_drop_visitor *visit, void *context) {

@@ -9,6 +9,8 @@ static bool may_make_chains(const struct nv_node *node) {
         return node->needs.creates_packets;
     if (node->port.kind == NV_PORT_GENERATOR)
         return node->port.generator.size > NV_SEGMENT_SIZE;
+    if (node->port.kind == NV_PORT_VI)
+        return node->port.wire.mtu + RTE_ETHER_HDR_LEN > NV_SEGMENT_SIZE;
     /* A virtual device passes on whatever its peer sends. */
     return node->port.kind != NV_PORT_DEVICE || node->port.device.mtu > RTE_ETHER_MTU ||
            strncmp(node->port.device.devargs, "net_", strlen("net_")) == 0;
@@ -30,6 +32,8 @@ static bool open_port(struct nv_pipeline *pipeline, const struct nv_node *node,
     }
     request.tx_queues = (uint16_t)NV_MAX(__builtin_popcountll(senders), 1);
     struct nv_port_slot *slot = &pipeline->ports[node->index];
+    if (nv_node_is(node, NV_PORT_VI) && !pipeline->agent)
+        return nv_fail(error, "a vi port serves other processes, so it needs `netvm run`");
     if (pipeline->predecessor && !nv_inherit_port(pipeline, node, error))
         return false;
     if (!slot->is_borrowed) {

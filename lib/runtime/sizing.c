@@ -60,7 +60,7 @@ static struct demand measure(struct nv_pipeline *pipeline) {
             add_device(node, &demand);
         demand.queued +=
             ((uint64_t)node->queue_capacity + node->program.shape.slot_count) * node->replicas;
-        demand.rings += nv_node_is(node, NV_PORT_SOCKET);
+        demand.rings += nv_node_is(node, NV_PORT_VI) ? 2 : nv_node_is(node, NV_PORT_SOCKET);
         nv_each (terminal, &node->terminals) {
             uint64_t rings = terminal->target ? count_rings(node, terminal) : 0;
             if (!rings)

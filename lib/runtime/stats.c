@@ -74,6 +74,9 @@ static void report_port(struct report *report, const struct nv_node *node) {
     if (node->port.device.offload)
         put(report, json_object_get(report->ports, node->name), "rx_filtered",
             json_integer(number(totals->rx_filtered)));
+    for (int event = 0; nv_node_is(node, NV_PORT_VI) && event < NV_WIRE_EVENTS; event++)
+        put(report, json_object_get(report->ports, node->name), nv_wire_event_names[event],
+            json_integer(number(totals->wire_events[event])));
     if (slot->measurement)
         put(report, json_object_get(report->ports, node->name), "measured",
             json_incref(slot->measurement));

@@ -12,11 +12,13 @@ from support import CONFIGS, FORWARD, ROOT, SHARED, needs_shared, netvm, refusal
 SCHEMA = json.loads((ROOT / "packaging" / "config.schema.json").read_text())
 DEFINITIONS = SCHEMA["$defs"]
 VALIDATOR = jsonschema.Draft202012Validator(SCHEMA)
-GOOD = {"ports": {"a": {"generate": {}}, "b": {"interface": "eth0"}, "c": {"device": "net_null0"}},
-        "pes": {"p": FORWARD}, "links": ["a -> p -> b"], "runtime": {}}
+GOOD = {"ports": {"a": {"generate": {}}, "b": {"interface": "eth0"}, "c": {"device": "net_null0"},
+                  "d": {"vi": {"address": "192.0.2.1/24", "peers": ["192.0.2.2"]}}},
+        "pes": {"p": FORWARD}, "links": ["a -> p -> b", "d <-> c"], "runtime": {}}
 # Where each kind of object lies in GOOD.
 OBJECTS = {"": SCHEMA, "runtime.": SCHEMA["properties"]["runtime"], "pes.p.": DEFINITIONS["pe"],
-           "ports.a.generate.": DEFINITIONS["profile"], "ports.c.": DEFINITIONS["device"]}
+           "ports.a.generate.": DEFINITIONS["profile"], "ports.c.": DEFINITIONS["device"],
+           "ports.d.vi.": DEFINITIONS["vi_wire"]}
 WRONG = [
     ("version", 2), ("links", "a -> b"), ("links", ["a b"]), ("port", {}), ("ports.a", {}),
     ("ports.x y", {"socket": {}}), ("ports.b.mtu", 1500), ("ports.b.driver", "xdp"),

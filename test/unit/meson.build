@@ -8,4 +8,6 @@ unit_tests = [
   'msr',
   'offload',
   'traffic',
+  'wire_connections',
+  'wire_delivery',
 ]

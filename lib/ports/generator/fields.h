@@ -10,16 +10,6 @@
 #include <netinet/udp.h>
 #include <string.h>
 
-static inline void nv_store_be16(uint8_t *at, uint32_t value) {
-    uint16_t word = htobe16((uint16_t)value);
-    memcpy(at, &word, sizeof word);
-}
-
-static inline void nv_store_be32(uint8_t *at, uint32_t value) {
-    uint32_t word = htobe32(value);
-    memcpy(at, &word, sizeof word);
-}
-
 /* As nv_checksum_fold(), without a branch: the high half of x + rotate(x) is their carried sum. */
 static inline uint16_t nv_fold_sum(uint64_t sum) {
     uint32_t half = (uint32_t)((sum + (sum << 32 | sum >> 32)) >> 32);

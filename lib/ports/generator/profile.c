@@ -100,8 +100,8 @@ bool nv_profile_set_sizes(struct nv_generator_spec *spec, const json_t *value,
     return true;
 }
 
-static bool parse_mac(const json_t *object, const char *key, struct nv_optional_mac *mac,
-                      struct nv_error *error) {
+bool nv_profile_parse_mac(const json_t *object, const char *key, struct nv_optional_mac *mac,
+                          struct nv_error *error) {
     const char *text = NULL;
     if (!nv_json_string(object, key, &text, error) || !text)
         return !nv_json_get(object, key);
@@ -254,8 +254,8 @@ static bool parse(const json_t *object, const char *config_path, struct nv_gener
         !nv_json_bool(object, "server", &spec->server, error) ||
         !nv_json_bool(object, "echo", &spec->echo, error) ||
         !nv_json_string(object, "replay", &replay, error) ||
-        !parse_mac(object, "src_mac", &spec->source_mac, error) ||
-        !parse_mac(object, "dst_mac", &spec->destination_mac, error))
+        !nv_profile_parse_mac(object, "src_mac", &spec->source_mac, error) ||
+        !nv_profile_parse_mac(object, "dst_mac", &spec->destination_mac, error))
         return false;
     if (spec->server) {
         /* It may echo a packet of any size. */

@@ -50,6 +50,10 @@ bool nv_profile_parse(const json_t *object, const char *config_path, struct nv_g
                       struct nv_error *error);
 void nv_profile_free(const struct nv_generator_spec *spec);
 
+/* Leaves `mac` alone if the key is absent. */
+bool nv_profile_parse_mac(const json_t *object, const char *key, struct nv_optional_mac *mac,
+                          struct nv_error *error);
+
 /* Sets the sizes from a value of the key `size`. */
 bool nv_profile_set_sizes(struct nv_generator_spec *spec, const json_t *value,
                           struct nv_error *error);
