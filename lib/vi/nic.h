@@ -125,7 +125,7 @@ void nv_vi_deactivate(struct nv_vi *vi);
 /* queues.c */
 void nv_vi_report(struct nv_vi *vi, enum nv_vi_source event, enum netvm_vi_status status);
 /* Completes up to `most` descriptors, whether taken or only posted, and returns how many. */
-uint32_t nv_vi_flush(struct nv_vi *vi, enum nv_vi_source queue, enum netvm_vi_status status,
+uint32_t nv_vi_flush(struct nv_vi *vi, enum nv_vi_source source, enum netvm_vi_status status,
                      uint32_t most);
 
 /* connections.c */
