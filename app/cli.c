@@ -14,11 +14,17 @@ bool is_config(const char *path) {
     return nv_path_has_extension(path, ".json");
 }
 
-const struct nv_node *load_alone(struct nv_graph *graph, const char *path, const char *netpdl,
-                                 struct nv_error *error) {
+void check_program_options(const struct command *command, const char *path,
+                           const struct nv_load_options *options) {
+    const char *name = options->netpdl ? "netpdl" : options->entry ? "entry" : NULL;
+    if (name && is_config(path))
+        usage_error(command, "--%s goes with a program; a config has the key \"%s\"", name, name);
+}
+
+const struct nv_node *load_alone(struct nv_graph *graph, const char *path,
+                                 const struct nv_load_options *options, struct nv_error *error) {
     graph->is_implied = true;
-    const struct nv_load_options options = {.netpdl = netpdl};
-    struct nv_node *node = nv_graph_add_program(graph, "program", path, &options, NULL, error);
+    struct nv_node *node = nv_graph_add_program(graph, "program", path, options, NULL, error);
     if (!node || !ir_batch(&node->program, error))
         return NULL;
     ir_warn_of_certain_faults(&node->program);

@@ -13,6 +13,7 @@ enum {
     OPTION_DURATION = OPTION_FIRST_FREE,
     OPTION_EMIT,
     OPTION_ENGINE,
+    OPTION_ENTRY,
     OPTION_NAME,
     OPTION_NETPDL,
     OPTION_SET,
@@ -26,9 +27,13 @@ char *option_assignment(const struct command *command);
 
 bool is_config(const char *path);
 
+/* Refuses --netpdl and --entry with a config. */
+void check_program_options(const struct command *command, const char *path,
+                           const struct nv_load_options *options);
+
 /* Adds a program to an empty graph, verified and batched as if it were to run. */
-const struct nv_node *load_alone(struct nv_graph *graph, const char *path, const char *netpdl,
-                                 struct nv_error *error);
+const struct nv_node *load_alone(struct nv_graph *graph, const char *path,
+                                 const struct nv_load_options *options, struct nv_error *error);
 
 /* One run of a pipeline, from the command line to the exit status. */
 struct run {

@@ -17,9 +17,10 @@ static bool check_config(const char *path, char *const *overrides, size_t overri
     return valid;
 }
 
-static bool check_program(const char *path, const char *netpdl, struct nv_error *error) {
+static bool check_program(const char *path, const struct nv_load_options *options,
+                          struct nv_error *error) {
     struct nv_graph graph = {0};
-    const struct nv_node *node = load_alone(&graph, path, netpdl, error);
+    const struct nv_node *node = load_alone(&graph, path, options, error);
     bool valid = node && nv_node_create_maps(&graph, *graph.nodes.items, NULL, error);
     if (valid && node->object && !nv_object_runs_here(node->object, error))
         nv_warn("%s", error->message);
@@ -30,21 +31,22 @@ static bool check_program(const char *path, const char *netpdl, struct nv_error 
 static int check_main(const struct command *command, int argc, char **argv) {
     char *overrides[argc];
     size_t override_count = 0;
-    const char *netpdl = NULL;
+    struct nv_load_options options = {0};
     for (int option; (option = next_option(command, argc, argv)) != OPTION_END;) {
         if (option == OPTION_NETPDL)
-            netpdl = optarg;
+            options.netpdl = optarg;
+        else if (option == OPTION_ENTRY)
+            options.entry = optarg;
         else
             overrides[override_count++] = option_assignment(command);
     }
     const char *path = only_operand(command, argc, argv, "a config or a program");
-    if (netpdl && is_config(path))
-        usage_error(command, "--netpdl goes with a program; a config has the key \"netpdl\"");
+    check_program_options(command, path, &options);
     if (override_count && !is_config(path))
         usage_error(command, "--set goes with a config");
     struct nv_error error;
     if (!(is_config(path) ? check_config(path, overrides, override_count, &error)
-                          : check_program(path, netpdl, &error)))
+                          : check_program(path, &options, &error)))
         return report_error(&error);
     char shown[4096];
     nv_text_escape(shown, sizeof shown, path);
@@ -56,12 +58,13 @@ const struct command check_command = {
     .name = "check",
     .summary = "verify a config or a program without running it",
     .help = "usage: netvm check CONFIG.json [--set json.path=VALUE]...\n"
-            "       netvm check PROGRAM [--netpdl FILE]\n"
+            "       netvm check PROGRAM [--netpdl FILE] [--entry NAME]\n"
             "\n"
             "Needs no port, privilege or hugepages, and changes no file.\n",
     .short_options = ":h",
     .options = (const struct option[]){{"set", required_argument, NULL, OPTION_SET},
                                        {"netpdl", required_argument, NULL, OPTION_NETPDL},
+                                       {"entry", required_argument, NULL, OPTION_ENTRY},
                                        {"help", no_argument, NULL, 'h'},
                                        {0}},
     .main = check_main,

@@ -24,7 +24,8 @@ static enum form form_by_extension(const char *path) {
 static bool compile_portably(const struct compile_request *request, nv_buffer *output,
                              struct nv_error *error) {
     struct nv_graph graph = {0};
-    const struct nv_node *node = load_alone(&graph, request->path, request->netpdl, error);
+    const struct nv_node *node = load_alone(
+        &graph, request->path, &(struct nv_load_options){.netpdl = request->netpdl}, error);
     if (node && request->form == FORM_NETIL)
         netil_disassemble(&node->module, output);
     else if (node && request->form == FORM_BYTECODE)

@@ -36,7 +36,7 @@ static int run_main(const struct command *command, int argc, char **argv) {
     argc = split_eal_arguments(argc, argv, &run.options);
     const char *input = NULL;
     const char *output = NULL;
-    const char *netpdl = NULL;
+    struct nv_load_options options = {0};
     char *overrides[argc];
     size_t override_count = 0;
     for (int option; (option = next_option(command, argc, argv)) != OPTION_END;) {
@@ -45,7 +45,9 @@ static int run_main(const struct command *command, int argc, char **argv) {
         else if (option == 'w')
             output = optarg;
         else if (option == OPTION_NETPDL)
-            netpdl = optarg;
+            options.netpdl = optarg;
+        else if (option == OPTION_ENTRY)
+            options.entry = optarg;
         else if (option == OPTION_SET)
             overrides[override_count++] = option_assignment(command);
         else if (option == OPTION_EVENTS)
@@ -63,8 +65,7 @@ static int run_main(const struct command *command, int argc, char **argv) {
     struct nv_error error;
     if (is_config(path) && (input || output))
         usage_error(command, "-r and -w go with a program; a config names its own ports");
-    if (netpdl && is_config(path))
-        usage_error(command, "--netpdl goes with a program; a config has the key \"netpdl\"");
+    check_program_options(command, path, &options);
     if (!input && !output && !nv_is_program(path)) {
         run.config_path = path;
         run.overrides = overrides;
@@ -78,7 +79,6 @@ static int run_main(const struct command *command, int argc, char **argv) {
     if (override_count)
         usage_error(command, "--set goes with a config");
     run.graph.is_implied = true;
-    const struct nv_load_options options = {.netpdl = netpdl};
     bool built = nv_graph_add_program(&run.graph, "program", path, &options, NULL, &error) &&
                  run_connect(&run, &(struct nv_port_spec){.capture.read_path = strdup(input)},
                              output, &error);
@@ -93,6 +93,7 @@ const struct command run_command = {
         "       netvm run PROGRAM -r IN -w OUT [--netpdl FILE] [OPTION]... [-- EAL options]\n"
         "\n"
         "  -r IN, -w OUT          captures; - is standard input or output\n"
+        "  --entry NAME           the function or section to run, of an XDP object\n"
         "  --set json.path=VALUE  change the config before it is checked; repeatable\n"
         "  --name NAME            the instance's name, for nf-top and the "
         "statistics\n" RUN_OPTIONS_HELP
@@ -103,6 +104,7 @@ const struct command run_command = {
         "                         also sample each lcore as nf-top does a black box\n",
     .short_options = ":hr:w:",
     .options = (const struct option[]){{"netpdl", required_argument, NULL, OPTION_NETPDL},
+                                       {"entry", required_argument, NULL, OPTION_ENTRY},
                                        {"set", required_argument, NULL, OPTION_SET},
                                        {"name", required_argument, NULL, OPTION_NAME},
                                        {"maps", required_argument, NULL, OPTION_MAPS},

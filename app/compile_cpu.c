@@ -42,8 +42,8 @@ static bool add_setting(struct nv_object *object, const struct nv_node *node,
     nv_buffer bytes = {0};
     struct ir_program copy = {0};
     ir_serialize(&node->program, &bytes);
-    bool added =
-        ir_deserialize(&(struct nv_wire_reader){.bytes = bytes.items, .size = bytes.count}, &copy, error);
+    bool added = ir_deserialize(&(struct nv_wire_reader){.bytes = bytes.items, .size = bytes.count},
+                                &copy, error);
     if (added)
         fit(&copy, node, setting);
     added = added && ir_batch(&copy, error) && add_code(object, "netvm", &copy, error);
@@ -90,9 +90,10 @@ static bool make_object(const struct compile_request *request, const struct nv_t
     if (!target && !(target = nv_host_target()))
         return nv_fail(error, "no target suits this CPU; give --target");
     struct nv_object *object = nv_object_create(target, error);
-    bool made = object &&
-                (is_config(request->path) ? add_config : add_program)(request, graph, object, error) &&
-                nv_graph_check_output(graph, NULL, request->output_path, error);
+    bool made =
+        object &&
+        (is_config(request->path) ? add_config : add_program)(request, graph, object, error) &&
+        nv_graph_check_output(graph, NULL, request->output_path, error);
     if (made)
         nv_object_write(object, output);
     nv_object_free(object);
@@ -101,7 +102,8 @@ static bool make_object(const struct compile_request *request, const struct nv_t
 
 static bool make_assembly(const struct compile_request *request, const struct nv_target *target,
                           struct nv_graph *graph, nv_buffer *output, struct nv_error *error) {
-    const struct nv_node *node = load_alone(graph, request->path, request->netpdl, error);
+    const struct nv_node *node = load_alone(
+        graph, request->path, &(struct nv_load_options){.netpdl = request->netpdl}, error);
     return node && nv_jit_compile(&node->program, target, NV_JIT_ASSEMBLY, output, error);
 }
 

@@ -20,6 +20,7 @@ engine_digest = custom_target(
 
 # Everything that works without DPDK.
 core_deps = [jansson, pcap, zlib, xml, maths, dependency('libhs', include_type: 'system')]
+core_deps += [dependency('libbpf', version: '>=1.1'), dependency('libelf')]
 core = declare_dependency(
   link_with: static_library(
     'core',

@@ -64,7 +64,7 @@ build_in() {
     [[ " $* " == *" -Dllvm=false "* ]] && compiler=()
     [[ $(uname -m) == x86_64 ]] || scanner=libvectorscan-dev
     install_packages gcc libc6-dev meson ninja-build pkgconf libdpdk-dev "${compiler[@]}" \
-        libjansson-dev libpcap-dev libbpf-dev libxdp-dev libnuma-dev zlib1g-dev \
+        libjansson-dev libpcap-dev libbpf-dev libelf-dev libxdp-dev libnuma-dev zlib1g-dev \
         $scanner libpcre2-dev libxml2-dev libpfm4-dev libncurses-dev libmicrohttpd-dev
     local log setup=(meson setup "$folder" "$root" "$@")
     [[ -f $folder/build.ninja ]] && setup=(meson configure "$folder" "$@")

@@ -3,6 +3,7 @@
 #include "base/file.h"
 #include "graph/coprocessors.h"
 #include "graph/stock.h"
+#include "graph/xdp_objects.h"
 #include "lang/netpfl/rules.h"
 
 #include <stdlib.h>
@@ -98,13 +99,16 @@ struct pe_entry {
     const char *netpdl;
     json_t *coprocessors, *params;
     uint32_t capacity;
+    struct nv_load_options options;
+    struct ebpf_interface interfaces[EBPF_MAX_INTERFACES];
 };
 
 static bool parse_pe_entry(const json_t *object, struct pe_entry *entry, struct nv_error *error) {
     static const char *const kinds[] = {"program", "use", "filter", "netpfl", "queue", NULL};
-    static const char *const keys[] = {"program",  "filter", "queue",    "lcore",        "lcores",
-                                       "steer_by", "budget", "batching", "coprocessors", "use",
-                                       "params",   "netpdl", "netpfl",   "maps",         NULL};
+    static const char *const keys[] = {"program",    "filter", "queue",    "lcore",        "lcores",
+                                       "steer_by",   "budget", "batching", "coprocessors", "use",
+                                       "params",     "netpdl", "netpfl",   "maps",         "entry",
+                                       "interfaces", NULL};
     static const char *const queue_keys[] = {"capacity", NULL};
     *entry = (struct pe_entry){.kind = nv_config_kind(object, kinds, keys, error),
                                .text = "",
@@ -112,8 +116,14 @@ static bool parse_pe_entry(const json_t *object, struct pe_entry *entry, struct 
     if (entry->kind < 0 ||
         !nv_json_member(object, "coprocessors", JSON_OBJECT, &entry->coprocessors, error) ||
         !nv_json_member(object, "params", JSON_OBJECT, &entry->params, error) ||
-        !nv_json_string(object, "netpdl", &entry->netpdl, error))
+        !nv_json_string(object, "netpdl", &entry->netpdl, error) ||
+        !nv_config_xdp(object, entry->interfaces, &entry->options, error))
         return false;
+    const char *program = json_string_value(nv_json_get(object, "program"));
+    if ((entry->options.entry || entry->options.interface_count) &&
+        !(program && nv_path_has_extension(program, ".o")))
+        return nv_fail(error, "%s: it is only for an XDP object",
+                       entry->options.entry ? "entry" : "interfaces");
     if ((entry->coprocessors || entry->params) && entry->kind > PE_STOCK)
         return nv_fail(error, "%s: only a program has them",
                        entry->params ? "params" : "coprocessors");
@@ -160,6 +170,9 @@ static struct nv_node *add_program(struct nv_graph *graph, const char *name, con
         .params_place = place.message,
         .netpdl = netpdl,
         .replicas = (uint32_t)NV_MIN(json_array_size(nv_json_get(object, "lcores")), NV_MAX_LCORES),
+        .entry = entry->options.entry,
+        .interfaces = entry->interfaces,
+        .interface_count = entry->options.interface_count,
     };
     struct nv_node *node =
         (path && (netpdl || !entry->netpdl)) || nv_fail_memory(error)

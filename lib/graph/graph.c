@@ -1,8 +1,10 @@
 #include "graph/graph.h"
 
+#include "base/file.h"
 #include "base/text.h"
 #include "graph/coprocessors.h"
 #include "graph/precompiled.h"
+#include "graph/xdp_objects.h"
 #include "lang/load.h"
 #include "lang/netpfl/rules.h"
 #include "maps/maps.h"
@@ -24,6 +26,7 @@ static void free_spec(const struct nv_port_spec *spec) {
 
 void nv_node_free(struct nv_node *node) {
     nv_maps_destroy(node->maps);
+    ebpf_close(node->ebpf);
     json_decref(node->entry);
     free_spec(&node->port);
     netil_module_free(&node->module);
@@ -140,7 +143,7 @@ struct nv_node *nv_graph_add_port(struct nv_graph *graph, const char *name,
 
 static struct nv_node *lower(struct nv_node *node, struct nv_error *error) {
     if ((netil_out_of_memory(&node->module) && !nv_fail_memory(error)) ||
-        !netil_lower(&node->module, &node->program, error))
+        (!node->ebpf && !netil_lower(&node->module, &node->program, error)))
         return NULL;
     nv_each (port, &node->program.ports)
         add_terminal(node, port->name, port->kind);
@@ -163,8 +166,9 @@ struct nv_node *nv_graph_add_program(struct nv_graph *graph, const char *name, c
     node->netpdl_path = netpdl ? strdup(netpdl) : NULL;
     bool loaded =
         unless_out_of_memory(node, node->program_path && (node->netpdl_path || !netpdl), error) &&
-        (nv_is_native_object(path)
-             ? nv_node_load_object(node, options, error)
+        (nv_is_native_object(path) ? nv_node_load_object(node, options, error)
+         : nv_path_has_extension(path, ".o")
+             ? nv_node_load_xdp(node, options, error)
              : nv_load_program(path, options, &node->module, &node->rules, error)) &&
         nv_graph_bind_coprocessors(graph, node, coprocessors, error);
     return loaded ? lower(node, error) : NULL;

@@ -17,4 +17,5 @@ graph_sources = files(
   'rules.c',
   'shards.c',
   'stock.c',
+  'xdp_objects.c',
 )

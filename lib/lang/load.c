@@ -14,12 +14,19 @@ struct language {
                     struct netil_module *module, struct nv_error *error);
 };
 
+static bool refuse_object(const char *bytes, size_t size, struct netil_module *module,
+                          struct nv_error *error) {
+    (void)bytes, (void)size;
+    return nv_fail(error, "%s: an object cannot be turned into NetIL", module->source_name.items);
+}
+
 static const struct language languages[] = {
     {".npfl", true, NULL, NULL}, /* its rules are kept, to serve other link types */
     {".phonepl", true, NULL, phonepl_compile},
     {".netil", true, netil_assemble, NULL},
     {".asm", true, netil_assemble, NULL},
     {".nvm", false, netil_read_bytecode, NULL},
+    {".o", false, refuse_object, NULL}, /* see ebpf/lower.h */
 };
 
 static bool unknown_language(const char *path, struct nv_error *error) {
@@ -43,6 +50,8 @@ bool nv_is_program(const char *path) {
 static bool translate(const struct language *language, const struct nv_source_text *source,
                       const struct nv_load_options *options, struct netil_module *module,
                       struct netpfl_rules **rules, struct nv_error *error) {
+    if (options->entry)
+        return nv_fail(error, "%s: only an XDP object has an entry to choose", source->name);
     if (language->compile)
         return language->compile(source, options, module, error);
     if (json_object_size(options->params))

@@ -5,6 +5,7 @@
 
 #include <jansson.h>
 
+struct ebpf_interface;
 struct ebpf_object;
 
 /* What a NetPE's entry in a config says about its program. All zeros is none. */
@@ -13,6 +14,9 @@ struct nv_load_options {
     const char *params_place; /* what errors in them start with */
     const char *netpdl;       /* the path of a protocol database */
     uint32_t replicas;
+    const char *entry; /* which of an XDP object's programs */
+    const struct ebpf_interface *interfaces;
+    uint32_t interface_count;
 };
 
 /* Whether the extension names a language. */

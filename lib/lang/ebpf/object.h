@@ -31,9 +31,9 @@ struct ebpf_program {
 
 /* What is known of an instruction besides its bytes. */
 struct ebpf_note {
-    uint32_t line;    /* as in the IR; without line information, its number in its section */
-    uint32_t end;     /* of its function */
-    uint32_t refusal; /* why it cannot run, as an offset into `refusals`; or 0 */
+    uint32_t line;       /* as in the IR; without line information, its number in its section */
+    uint32_t first, end; /* of its function */
+    uint32_t refusal;    /* why it cannot run, as an offset into `refusals`; or 0 */
 };
 
 struct ebpf_object {
@@ -58,3 +58,9 @@ struct ebpf_object {
 struct ebpf_object *ebpf_open(const char *path, const void *bytes, size_t size,
                               struct nv_error *error);
 void ebpf_close(struct ebpf_object *object);
+
+/* Puts the object's path and the instruction's source line before the error. Returns false. */
+bool ebpf_fail_at(const struct ebpf_object *object, uint32_t pc, struct nv_error *error);
+
+/* Refuses a map that cannot be used here. */
+bool ebpf_check_map(const struct ebpf_map *map, struct nv_error *error);
