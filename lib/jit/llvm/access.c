@@ -21,7 +21,7 @@ void nv_gen_take_packet(struct nv_codegen *gen, LLVMValueRef packet) {
 LLVMValueRef nv_gen_length(struct nv_codegen *gen, bool on_the_wire) {
     /* It has one segment, and saying so lets the program's own checks stand for ours. */
     if (gen->program->shape.is_wide && !on_the_wire)
-        return nv_gen_get(gen, gen->segment_length);
+        return LLVMBuildTrunc(gen->builder, nv_gen_get(gen, gen->segment_length), gen->i32, "");
     LLVMValueRef length =
         nv_gen_load(gen, NV_REGION_HEADER, gen->i32, NV_PACKET_FIELD(gen, length));
     if (!on_the_wire || !gen->program->shape.packets_may_be_cut)
