@@ -8,6 +8,7 @@ base_sources = files(
   'log.c',
   'memory.c',
   'packet.c',
+  'passing.c',
   'plot.c',
   'rendezvous.c',
   'text.c',

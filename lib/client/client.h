@@ -68,12 +68,17 @@ struct netvm_vi {
     _Atomic uint32_t events_reaped;
 };
 
+struct nv_client_result {
+    uint64_t handle;
+    int fd;
+};
+
 /* nic.c. The first sets the thread's message, and returns the negated status. */
 int nv_client_fail(enum netvm_vi_status status, const char *format, ...) NV_PRINTF(2);
 int nv_client_fail_errno(const char *action);
-/* With the lock held: returns 0 or a negated status. `fd` may be -1, and `handle` NULL. */
+/* With the lock held: returns 0 or a negated status. `fd` may be -1, and `result` NULL. */
 int nv_client_ask(struct netvm_vi_nic *nic, const struct nv_vi_request *request, int fd,
-                  uint64_t *handle);
+                  struct nv_client_result *result);
 
 /* memory.c. Mapping returns a sealed memfd, or -1. */
 int nv_client_map(size_t size, void **memory);

@@ -11,7 +11,7 @@
 
 static _Thread_local bool is_calling_back;
 
-static bool announce(struct netvm_vi_cq *cq, int far_fd) {
+static bool announce(struct netvm_vi_cq *cq) {
     struct netvm_vi_nic *nic = cq->nic;
     while (cq->number < NV_VI_MAX_CQS && nic->cqs[cq->number])
         cq->number++;
@@ -23,7 +23,14 @@ static bool announce(struct netvm_vi_cq *cq, int far_fd) {
                                           .number = cq->number,
                                           .offset = nv_client_offset(nic, cq->block),
                                           .capacity = cq->capacity};
-    if (nv_client_ask(nic, &request, far_fd, NULL) < 0) {
+    struct nv_client_result result = {.fd = -1};
+    if (nv_client_ask(nic, &request, -1, &result) == 0 && result.fd < 0) {
+        nv_client_ask(nic, &(struct nv_vi_request){.kind = NV_VI_DESTROY_CQ, .number = cq->number},
+                      -1, NULL);
+        nv_client_fail(NETVM_VI_LIMIT, "this process has too many open files");
+    }
+    cq->fd = result.fd;
+    if (cq->fd < 0) {
         nv_client_return_piece(nic, cq->block);
         return false;
     }
@@ -38,23 +45,18 @@ struct netvm_vi_cq *netvm_vi_cq_create(struct netvm_vi_nic *nic, uint32_t capaci
         return NULL;
     }
     struct netvm_vi_cq *cq = malloc(sizeof *cq);
-    int ends[2];
-    if (!cq || socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0, ends) != 0) {
-        nv_client_fail_errno("make a completion queue");
-        free(cq);
+    if (!cq) {
+        nv_client_fail_errno("allocate memory");
         return NULL;
     }
-    *cq = (struct netvm_vi_cq){.nic = nic,
-                               .capacity = capacity,
-                               .mask = nv_vi_ring_size(capacity) - 1,
-                               .fd = ends[0]};
+    *cq = (struct netvm_vi_cq){
+        .nic = nic, .capacity = capacity, .mask = nv_vi_ring_size(capacity) - 1};
     pthread_mutex_lock(&nic->lock);
-    bool is_made = announce(cq, ends[1]);
+    bool is_made = announce(cq);
     pthread_mutex_unlock(&nic->lock);
-    close(ends[1]);
     if (is_made)
         return cq;
-    nv_client_free_cq(cq);
+    free(cq);
     return NULL;
 }
 

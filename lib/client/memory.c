@@ -120,6 +120,13 @@ static const struct nv_extent *find_allocation(const struct netvm_vi_nic *nic, c
     return NULL;
 }
 
+/* The runtime takes only pages that exist, and so count as this process's. */
+static void touch_pages(const volatile uint8_t *bytes, size_t size) {
+    size_t page = (size_t)sysconf(_SC_PAGESIZE);
+    for (size_t offset = 0; offset < size; offset += page - (uintptr_t)(bytes + offset) % page)
+        (void)bytes[offset];
+}
+
 int netvm_vi_register(struct netvm_vi_nic *nic, void *address, size_t size, uint32_t tag,
                       unsigned rights, uint64_t *handle) {
     struct nv_vi_request request = {.kind = NV_VI_REGISTER,
@@ -129,18 +136,18 @@ int netvm_vi_register(struct netvm_vi_nic *nic, void *address, size_t size, uint
                                     .rights = rights};
     pthread_mutex_lock(&nic->lock);
     const struct nv_extent *allocation = find_allocation(nic, address, size);
+    struct nv_client_result granted = {0};
     int result;
     if (allocation) {
         request.offset = (uint64_t)((uint8_t *)address - allocation->start);
-        /* So that the pages count as this process's, and the runtime has less to do. */
-        size_t lead = request.offset % (size_t)sysconf(_SC_PAGESIZE);
-        madvise((uint8_t *)address - lead, lead + size, MADV_POPULATE_WRITE);
-        result = nv_client_ask(nic, &request, allocation->fd, handle);
+        touch_pages(address, size);
+        result = nv_client_ask(nic, &request, allocation->fd, &granted);
     } else {
         result = nv_client_fail(NETVM_VI_BAD_RANGE,
                                 "the range is not within memory from netvm_vi_alloc()");
     }
     if (!result) {
+        *handle = granted.handle;
         nic->regions[*handle % NV_VI_MAX_REGIONS].handle = *handle;
         nic->regions[*handle % NV_VI_MAX_REGIONS].allocation = allocation;
     }

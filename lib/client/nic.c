@@ -1,4 +1,5 @@
 /* The connection to the runtime's kernel agent. */
+#include "base/passing.h"
 #include "base/rendezvous.h"
 #include "client/client.h"
 
@@ -33,27 +34,16 @@ int nv_client_fail_errno(const char *action) {
 }
 
 int nv_client_ask(struct netvm_vi_nic *nic, const struct nv_vi_request *request, int fd,
-                  uint64_t *handle) {
-    _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof fd)] = {0};
-    struct msghdr envelope = {.msg_iov = &(struct iovec){(void *)request, sizeof *request},
-                              .msg_iovlen = 1};
-    if (fd >= 0) {
-        envelope.msg_control = control;
-        envelope.msg_controllen = sizeof control;
-        struct cmsghdr *header = CMSG_FIRSTHDR(&envelope);
-        header->cmsg_len = CMSG_LEN(sizeof fd);
-        header->cmsg_level = SOL_SOCKET;
-        header->cmsg_type = SCM_RIGHTS;
-        memcpy(CMSG_DATA(header), &fd, sizeof fd);
-    }
+                  struct nv_client_result *result) {
     struct nv_vi_reply reply;
-    if (TEMP_FAILURE_RETRY(sendmsg(nic->socket, &envelope, MSG_NOSIGNAL)) < 0 ||
-        TEMP_FAILURE_RETRY(recv(nic->socket, &reply, sizeof reply, 0)) != sizeof reply)
+    int given = -1;
+    if (nv_send_with(nic->socket, request, sizeof *request, fd) < 0 ||
+        nv_receive_with(nic->socket, &reply, sizeof reply, &given) != sizeof reply)
         return nv_client_fail(NETVM_VI_NO_RUNTIME, "the runtime has gone");
     if (reply.status)
         return nv_client_fail(reply.status, "%.*s", (int)sizeof reply.message, reply.message);
-    if (handle)
-        *handle = reply.handle;
+    if (result)
+        *result = (struct nv_client_result){reply.handle, given};
     return 0;
 }
 

@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/memory.h"
+#include "base/passing.h"
 #include "base/rendezvous.h"
 
 #include <errno.h>
@@ -10,6 +11,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/epoll.h>
+#include <sys/ioctl.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
 #include <unistd.h>
@@ -82,9 +84,9 @@ static void dismiss(const struct nv_vi_agent *agent, struct caller *caller) {
     if (caller->client)
         nv_vi_remove_client(caller->client);
     if (caller->fd >= 0) {
-        /* Closing would not do it while a child that is being started has a copy. */
         epoll_ctl(agent->epoll_fd, EPOLL_CTL_DEL, caller->fd, NULL);
-        close(caller->fd);
+        shutdown(caller->fd, SHUT_RDWR);
+        nv_close_warily(caller->fd);
     }
     *caller = (struct caller){.fd = -1};
 }
@@ -127,38 +129,45 @@ static void admit(struct nv_vi_agent *agent, int listener) {
         dismiss(agent, place);
 }
 
-/* Returns the request's size. `*fd` is the descriptor that came with it, or -1. */
-static ssize_t receive(int socket, struct nv_vi_request *request, int *fd) {
-    /* Room for exactly one descriptor; the kernel closes any others. */
-    _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof *fd)];
-    struct msghdr message = {.msg_iov = &(struct iovec){request, sizeof *request},
-                             .msg_iovlen = 1,
-                             .msg_control = control,
-                             .msg_controllen = CMSG_LEN(sizeof *fd)};
-    ssize_t size = recvmsg(socket, &message, MSG_CMSG_CLOEXEC | MSG_TRUNC);
-    const struct cmsghdr *header = size < 0 ? NULL : CMSG_FIRSTHDR(&message);
-    *fd = -1;
-    if (header && header->cmsg_type == SCM_RIGHTS && header->cmsg_len == CMSG_LEN(sizeof *fd))
-        memcpy(fd, CMSG_DATA(header), sizeof *fd);
-    return size;
+/* A socket that the client chose, or could write to, might keep its connection open for ever. */
+static void make_bell(int ends[2]) {
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0, ends) == 0)
+        shutdown(ends[0], SHUT_RD);
+    else
+        ends[0] = ends[1] = -1;
+}
+
+static bool answer(struct nv_vi_agent *agent, struct caller *caller,
+                   const struct nv_vi_request *request, int fd) {
+    int unread = 0;
+    int bell[2] = {-1, -1};
+    /* Descriptors in unread replies would count against the runtime's limit. */
+    if (ioctl(caller->fd, TIOCOUTQ, &unread) == 0 && unread)
+        return false;
+    if (request->kind == NV_VI_CREATE_CQ) {
+        make_bell(bell);
+        fd = bell[0];
+    }
+    struct nv_vi_reply reply = nv_vi_answer(&agent->nic, &caller->client, request, fd);
+    bool is_sent =
+        nv_send_with(caller->fd, &reply, sizeof reply, reply.status ? -1 : bell[1]) == sizeof reply;
+    for (int i = 0; i < 2 && bell[i] >= 0; i++)
+        close(bell[i]);
+    return is_sent;
 }
 
 /* Returns false for a caller that has gone, talks nonsense or does not read its replies. */
 static bool hear(struct nv_vi_agent *agent, struct caller *caller) {
     struct nv_vi_request request = {0};
     int fd;
-    ssize_t size = receive(caller->fd, &request, &fd);
+    ssize_t size = nv_receive_with(caller->fd, &request, sizeof request, &fd);
     if (size < 0)
-        return errno == EAGAIN || errno == EINTR;
+        return errno == EAGAIN;
     /* Another version's hello may have another size, and deserves an answer. */
     bool is_sound = size == sizeof request ||
                     (size > 0 && request.kind == NV_VI_HELLO && request.number != NV_VI_VERSION);
-    if (is_sound) {
-        struct nv_vi_reply reply = nv_vi_answer(&agent->nic, &caller->client, &request, fd);
-        is_sound = send(caller->fd, &reply, sizeof reply, MSG_NOSIGNAL) == sizeof reply;
-    }
-    if (fd >= 0)
-        close(fd);
+    is_sound = is_sound && answer(agent, caller, &request, fd);
+    nv_close_warily(fd);
     if (request.kind == NV_VI_CONNECT && request.milliseconds >= 0)
         agent->next_deadline = NV_MIN(agent->next_deadline,
                                       nv_monotonic_seconds() + (double)request.milliseconds / 1e3);

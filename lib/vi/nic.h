@@ -140,7 +140,10 @@ void nv_vi_end_all(struct nv_vi_nic *nic, enum netvm_vi_status status);
 /* local.c */
 void nv_vi_join(struct nv_vi *one, struct nv_vi *other);
 
-/* requests.c: for the control thread, from outside. `*client` is NULL until its hello succeeds. */
+/*
+ * requests.c: for the control thread, from outside. `*client` is NULL until its hello succeeds.
+ * `fd` stays the caller's: the request's memfd, or a socket to wake a new completion queue by.
+ */
 struct nv_vi_reply nv_vi_answer(struct nv_vi_nic *nic, struct nv_vi_client **client,
                                 const struct nv_vi_request *request, int fd);
 void nv_vi_remove_client(struct nv_vi_client *client);

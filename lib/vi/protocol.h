@@ -123,7 +123,7 @@ static inline size_t nv_vi_zeroed_bytes(const uint32_t depths[2]) {
 enum nv_vi_request_kind {
     NV_VI_HELLO,     /* with the arena; `number` is the version */
     NV_VI_REGISTER,  /* with a memfd */
-    NV_VI_CREATE_CQ, /* with one of a pair of UNIX sockets */
+    NV_VI_CREATE_CQ, /* the reply brings a socket, on which a byte ends a wait */
     NV_VI_CREATE,
     NV_VI_DEREGISTER,
     NV_VI_DESTROY_CQ,

@@ -61,6 +61,9 @@ static bool map(struct call *call, uint64_t offset, uint64_t size, int flags, vo
                       "shared memory must be a memfd of ordinary pages, sealed against shrinking");
     if (offset > (uint64_t)status.st_size || size > (uint64_t)status.st_size - offset)
         return refuse(call, NETVM_VI_BAD_RANGE, "the range reaches past the end of the memory");
+    /* The runtime would pay for the pages that it brought into being. */
+    if (flags & MAP_POPULATE && (uint64_t)lseek(call->fd, (off_t)offset, SEEK_HOLE) < offset + size)
+        return refuse(call, NETVM_VI_INVALID, "each page must have been touched");
     *mapping =
         mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED | flags, call->fd, (off_t)offset);
     if (*mapping == MAP_FAILED)
@@ -169,22 +172,19 @@ static struct nv_vi_cq *find_cq(const struct call *call, uint32_t number) {
 
 static bool create_cq(struct call *call) {
     const struct nv_vi_request *request = call->request;
-    int domain = 0;
-    getsockopt(call->fd, SOL_SOCKET, SO_DOMAIN, &domain, &(socklen_t){sizeof domain});
     if (request->number >= NV_VI_MAX_CQS || request->capacity > NV_VI_MAX_CQ_CAPACITY)
         return refuse(call, NETVM_VI_LIMIT,
                       "a client can have %d completion queues of up to %d places", NV_VI_MAX_CQS,
                       NV_VI_MAX_CQ_CAPACITY);
-    if (find_cq(call, request->number) || domain != AF_UNIX)
-        return refuse(call, NETVM_VI_INVALID, "the number is in use, or no UNIX socket came");
+    if (find_cq(call, request->number))
+        return refuse(call, NETVM_VI_INVALID, "the number is in use");
     size_t bytes = nv_vi_cq_bytes(request->capacity);
     struct nv_vi_cq_block *block = place_queue(call, bytes, bytes);
     if (!block)
         return false;
     int fd = fcntl(call->fd, F_DUPFD_CLOEXEC, 0);
     if (fd < 0)
-        return refuse(call, NETVM_VI_LIMIT, "the runtime cannot keep the socket: %s",
-                      strerror(errno));
+        return refuse(call, NETVM_VI_LIMIT, "the runtime has too many open files");
     call->client->queue_bytes += bytes;
     call->client->cqs[request->number] =
         (struct nv_vi_cq){.block = block,

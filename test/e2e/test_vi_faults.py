@@ -4,6 +4,7 @@ import contextlib
 import mmap
 import os
 import random
+import select
 import signal
 import socket
 import struct
@@ -151,16 +152,19 @@ def test_memory_that_could_shrink_is_refused_and_holes_do_no_harm():
         for offset, size in (0, 8193), (8192, 1), (2**64 - 4096, 8192), (2**63, 1):
             assert raw.ask("register", sealed, offset=offset, size=size) == "bad_range"
         assert raw.ask("register", sealed, size=2**64 - 1) == "limit"
+        sealed.write(bytes(4096))
+        assert raw.ask("register", sealed, size=4097) == "invalid" and "touched" in raw.message
+        sealed.write(bytes(4096))
         assert raw.ask("register", sealed, loose, size=8192, rights=LOCAL_WRITE) == "ok"
         handle = raw.handle
         with pytest.raises(PermissionError):
             sealed.truncate(0)
-        assert raw.ask("create_cq", bell, offset=4096, capacity=16) == "ok"
+        assert raw.ask("create_cq", raw, offset=4096, capacity=16) == "ok"
         assert raw.ask("create", offset=8192, send_depth=4, receive_depth=4) == "ok"
         assert raw.ask("connect", name=b"app") == "ok"
         for memory, size in (raw.arena, Raw.ARENA), (mmap.mmap(sealed.fileno(), 8192), 8192):
             memory.madvise(mmap.MADV_REMOVE, 0, size)
-        sealed.write(b"after")
+        os.pwrite(sealed.fileno(), b"after", 0)
         for slot, op, address in (4, RECEIVE, 4096), (0, SEND, 0):
             struct.pack_into("III", raw.arena, 8324 + 32 * slot, op, 1, 5)
             struct.pack_into("QQ", raw.arena, 8336 + 32 * slot, address, handle)
@@ -197,16 +201,43 @@ def test_nonsense_on_the_socket_and_in_the_arena():
                 stack.enter_context(Raw())
             with Nic():
                 run.check()
-        with Raw().hello() as raw, memfd(8192) as file, socket.socket(socket.AF_UNIX) as bell:
+        with Raw().hello() as raw, memfd(8192) as file:
+            file.write(bytes(8192))
             values = [0] * 12 + [1, 1, 1, 2, 2, 4, 128, 4096, 16385, Raw.ARENA - 128, 2**32 - 1]
             for _ in range(1500):
                 kind = rng.choice([*Raw.KINDS.split(), "create", "connect"])
-                raw.ask(kind, bell if kind == "create_cq" else file,
-                        name=rng.choice([b"app", b"x", b"x", b"x@y", b"@" * 256]),
+                raw.ask(kind, file, name=rng.choice([b"app", b"x", b"x", b"x@y", b"@" * 256]),
                         **{key: rng.choice(values) for key in Raw.FIELDS.split()})
                 raw.arena[:1024] = struct.pack("256I", *rng.choices(values, k=256))
         stats = live_stats()["vi"]
         assert stats["refused_requests"] > 100 and stats["completions"]["disconnected"] > 0
+
+
+def lingering(server):
+    """A socket whose last close() waits for ten minutes, or until the server closes."""
+    made = socket.create_connection(server.getsockname())
+    made.setblocking(False)
+    with contextlib.suppress(BlockingIOError):
+        while made.send(bytes(1 << 20)):
+            continue
+    made.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 600))
+    return made
+
+
+def test_a_descriptor_that_is_slow_to_close_holds_up_nobody():
+    with unharmed(ECHO) as run, socket.create_server(("127.0.0.1", 0)) as server, Raw() as raw:
+        run.process.send_signal(signal.SIGSTOP)
+        try:
+            os.waitpid(run.process.pid, os.WUNTRACED)
+            # With a request, as its second descriptor, and behind the nonsense that ends it all.
+            for message, count in (Raw.request("register"), 2), (b"\1", 0), (b"\1", 1):
+                slow = [lingering(server) for _ in range(count)]
+                socket.send_fds(raw, [message], [each.fileno() for each in slow])
+                for each in slow:
+                    each.close()
+        finally:
+            run.process.send_signal(signal.SIGCONT)
+        assert select.select([raw], [], [], 30)[0] and live_stats()["vi"]["refused_requests"] == 1
 
 
 def test_each_limit_is_stated_and_is_for_one_client():

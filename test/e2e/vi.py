@@ -13,6 +13,8 @@ from collections import namedtuple
 from ctypes import POINTER, c_char_p, c_int, c_size_t, c_uint16, c_uint32, c_uint64, c_void_p
 from pathlib import Path
 
+import pytest
+
 from support import NETVM, ROOT
 
 SEND, RECEIVE, WRITE, READ, FETCH_ADD, COMPARE_SWAP, PULL, CONNECT, DISCONNECT = range(9)
@@ -44,7 +46,7 @@ def library():
     else:  # which Python cannot load
         with tempfile.TemporaryDirectory() as folder:
             subprocess.run(["cc", "-shared", "-fPIC", "-D_GNU_SOURCE", "-Ilib", "-Iinclude",
-                            *ROOT.glob("lib/client/*.c"), "lib/base/error.c",
+                            *ROOT.glob("lib/client/*.c"), "lib/base/error.c", "lib/base/passing.c",
                             "lib/base/rendezvous.c", "-o", f"{folder}/vi.so"], cwd=ROOT, check=True)
             loaded = ctypes.CDLL(f"{folder}/vi.so")
     p = c_void_p
@@ -208,7 +210,11 @@ class Raw(socket.socket):
 
     def ask(self, kind, *files, **fields):
         socket.send_fds(self, [self.request(kind, **fields)], [file.fileno() for file in files])
-        self.handle, status, message = struct.unpack("QI244s", self.recv(4096))
+        reply, given, *_ = socket.recv_fds(self, 4096, 1)
+        self.handle, status, message = struct.unpack("QI244s", reply)
+        for fd in given:
+            with socket.socket(fileno=fd) as bell, pytest.raises(BrokenPipeError):
+                socket.send_fds(bell, [b"x"], [self.fileno()])  # which would keep it open
         self.message = message.rstrip(b"\0").decode()
         return status_name(status)
 
