@@ -49,6 +49,7 @@ __u64 quota = 1 << 20;
 /* This also has clang describe the type of the records. */
 struct alarm last_alarm;
 
+// NOLINTBEGIN(performance-no-int-to-ptr, clang-diagnostic-missing-prototypes): as XDP has it
 SEC("xdp")
 int enforce(struct xdp_md *context) {
     const struct ethhdr *ethernet = (void *)(long)context->data;
@@ -80,3 +81,4 @@ int enforce(struct xdp_md *context) {
     }
     return XDP_PASS;
 }
+// NOLINTEND(performance-no-int-to-ptr, clang-diagnostic-missing-prototypes)

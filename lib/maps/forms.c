@@ -83,7 +83,7 @@ bool nv_form_of_routes(struct nv_maps *maps, uint32_t address_size, const json_t
     const uint32_t key_size = sizeof(uint32_t) + address_size;
     *form = (struct nv_map_form){
         .shape = {BPF_MAP_TYPE_LPM_TRIE, key_size, hop.size, MOST_ROUTES},
-        .flags = BPF_F_RDONLY_PROG,
+        .flags = BPF_F_RDONLY_PROG | BPF_F_NO_PREALLOC,
         .key = nv_type_of_key(&maps->types, 0, key_size, true),
         .value = nv_type_add(&maps->types, hop),
     };

@@ -215,6 +215,13 @@ void nv_maps_free_orphans(struct nv_maps *maps) {
             free_map(maps, number);
 }
 
+void nv_maps_make_resident(const struct nv_maps *maps) {
+    nv_each_map (map, maps)
+        for (uint32_t replica = 0; replica < maps->replicas; replica++)
+            if (!(map->form.flags & BPF_F_NO_PREALLOC) && map->stores[replica]->users == 1)
+                nv_store_make_resident(map->stores[replica]);
+}
+
 void nv_maps_publish(struct nv_maps *maps, uint32_t replica) {
     struct nv_map *views = nv_maps_views(maps, replica);
     memset(views, 0, maps->count * sizeof *views);

@@ -83,6 +83,8 @@ struct nv_named_map *nv_maps_add_inner(struct nv_maps *maps, const struct nv_nam
 /* Marks the inner maps that no entry leads to. Free them after publishing for every replica. */
 void nv_maps_mark_orphans(struct nv_maps *maps);
 void nv_maps_free_orphans(struct nv_maps *maps);
+/* Takes the memory of those that the kernel would preallocate, so no packet waits for a page. */
+void nv_maps_make_resident(const struct nv_maps *maps);
 /* On the replica's lcore: brings its views up to date. */
 void nv_maps_publish(struct nv_maps *maps, uint32_t replica);
 

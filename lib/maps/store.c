@@ -3,6 +3,7 @@
 
 #include <bpf/libbpf.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 
 static const struct map_type {
     const struct nv_store_kind *kind;
@@ -104,6 +105,12 @@ void nv_store_release(struct nv_store *store) {
         return;
     nv_free_pages(store->memory, store->memory_size);
     free(store);
+}
+
+void nv_store_make_resident(const struct nv_store *store) {
+    /* Of a ring's second half, only as much as one record is ever used. */
+    size_t size = store->memory_size / (store->kind == &nv_ring_kind ? 2 : 1);
+    madvise(store->memory, size, MADV_POPULATE_WRITE);
 }
 
 void *nv_store_find(const struct nv_store *store, const void *key) {

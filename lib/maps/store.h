@@ -46,6 +46,8 @@ uint64_t nv_shape_bytes(const struct nv_map_shape *shape);
 /* NULL if out of memory. */
 struct nv_store *nv_store_create(const struct nv_map_shape *shape);
 void nv_store_release(struct nv_store *store);
+/* Takes its memory now, which otherwise comes page by page as it is used. */
+void nv_store_make_resident(const struct nv_store *store);
 
 /* The value of exactly this key, or NULL. This is not a use of an LRU map's entry. */
 void *nv_store_find(const struct nv_store *store, const void *key);

@@ -157,7 +157,7 @@ static bool parse_whole_number(const struct nv_type *type, const json_t *json, u
     const char *text = json_string_value(json);
     /* htons() has made the bytes already. */
     bool is_big_endian = type->is_big_endian && !(text && strncasecmp(text, "hton", 4) == 0);
-    uint64_t value;
+    uint64_t value = 0;
     if (!parse_number(type, json, 8 * type->size, &value, error))
         return false;
     for (uint32_t i = 0; i < type->size; i++)
@@ -167,7 +167,7 @@ static bool parse_whole_number(const struct nv_type *type, const json_t *json, u
 
 static bool parse_bits(const struct nv_type_field *field, const json_t *json, uint8_t *bytes,
                        uint8_t *mask, struct nv_error *error) {
-    uint64_t value;
+    uint64_t value = 0;
     if (!parse_number(field->type, json, field->bits, &value, error))
         return nv_fail_in(error, "%s", field->name);
     for (uint32_t i = 0, at = field->bit_offset; i < field->bits; i++, at++) {

@@ -27,13 +27,13 @@ uint64_t nv_read_number(const struct nv_type *type, const uint8_t *bytes) {
 }
 
 static json_t *show_number(const struct nv_type *type, uint64_t number, uint32_t bits) {
-    const uint64_t mask = UINT64_MAX >> (64 - bits);
+    const uint64_t mask = bits < 64 ? (1ULL << bits) - 1 : UINT64_MAX;
     if (type->kind == NV_TYPE_BOOL && number <= 1)
         return json_boolean(number);
     nv_each (field, &type->fields)
         if (!field->type && (field->number & mask) == number)
             return json_string(field->name);
-    if (type->is_signed && number >> (bits - 1))
+    if (type->is_signed && number > mask / 2)
         return json_integer((json_int_t)(number | ~mask));
     return number > INT64_MAX ? json_sprintf("%" PRIu64, number) : json_integer((json_int_t)number);
 }

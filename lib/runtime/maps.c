@@ -18,6 +18,7 @@ bool nv_attach_maps(struct nv_pipeline *pipeline, struct nv_error *error) {
         const struct nv_maps *earlier = nv_earlier_maps(pipeline, node);
         if (earlier && !nv_maps_inherit(node->maps, earlier, error))
             return nv_node_fail(pipeline->graph, node, "maps", error);
+        nv_maps_make_resident(node->maps);
         nv_each_replica (pe, pipeline, node) {
             nv_maps_publish(node->maps, pe->replica);
             pe->machine.maps = nv_maps_views(node->maps, pe->replica);
