@@ -132,11 +132,12 @@ static void note(json_t *report, bool is_kept, const struct nv_node *owner, cons
 
 static void describe_maps(const struct nv_node *node, const struct nv_maps *earlier,
                           json_t *report) {
+    struct nv_error ignored;
     nv_each_map (map, node->maps)
         if (map->fate != NV_MAP_IS_NEW)
             note(report, map->fate == NV_MAP_IS_KEPT, node, map->name);
     nv_each (variable, &node->maps->variables)
-        if (!variable->is_constant)
+        if (!variable->is_constant && nv_find_variable(earlier, variable->name, &ignored))
             note(report, nv_earlier_global(node->maps, earlier, variable), node, variable->name);
 }
 

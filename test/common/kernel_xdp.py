@@ -192,15 +192,26 @@ class KernelXdp:
         checked(status, name)
         return value.raw[start:start + size]
 
+    def _dump_array(self, name: str) -> dict[bytes, bytes]:
+        size, start, total = self._value_layout(name)
+        count = self.bpf.bpf_map__max_entries(self.maps[name])
+        keys, values = (ctypes.create_string_buffer(count * each) for each in (4, total))
+        checked(self.bpf.bpf_map_lookup_batch(self.map_fd(name), None, byref(c_uint64()), keys,
+                                              values, byref(c_uint32(count)), None), name)
+        contents, zeros = values.raw[start:], bytes(size)
+        return {struct.pack("=I", index): value for index in range(count)
+                if (value := contents[index * total:index * total + size]) != zeros}
+
     def dump(self, name: str) -> dict[bytes, bytes]:
         """Every entry. An array's values of all zeros are left out."""
+        if self.map_type(name) in (ARRAY, PERCPU_ARRAY):
+            return self._dump_array(name)
         entries, key = {}, None
         following = ctypes.create_string_buffer(self.bpf.bpf_map__key_size(self.maps[name]))
-        is_array = self.map_type(name) in (ARRAY, PERCPU_ARRAY)
         while self.bpf.bpf_map_get_next_key(self.map_fd(name), key, following) == 0:
             key = following.raw
             value = self.lookup(name, key)
-            if value is not None and (any(value) or not is_array):
+            if value is not None:
                 entries[key] = value
         return entries
 

@@ -1,5 +1,6 @@
 """XDP objects give the same verdicts, bytes and map contents as under BPF_PROG_TEST_RUN."""
 
+import functools
 import os
 import random
 import socket
@@ -31,6 +32,7 @@ def verdicts(result):
     return {verdict for verdict, _ in result.sent.values()} | set(result.dropped)
 
 
+@functools.cache
 def traffic():
     """Ordinary frames, and some of them cut short at every length."""
     frames = mixed(300, seed=8)
@@ -70,10 +72,17 @@ def filter_case(path):
         name: [(text, flags) for text, _, flags in entries] for name, entries in rules.items()})
 
 
+@pytest.fixture(scope="module")
+def filtered():
+    cases = {path.stem: filter_case(path) for path in XDP_FILTER}
+    return cases, {name: in_kernel(case) for name, case in cases.items()}
+
+
 @pytest.mark.skipif(not XDP_FILTER, reason="libxdp's xdp-filter objects are not installed")
 @on_both_engines
-def test_xdp_filter(engine):
-    results = assert_as_kernel({path.stem: filter_case(path) for path in XDP_FILTER}, engine)
+def test_xdp_filter(engine, filtered):
+    cases, results = filtered
+    assert_as_kernel(cases, engine, results)
     assert all(verdicts(result) >= {PASS, DROP} for result in results.values())
     assert ABORTED in verdicts(results["xdpfilt_alw_all"])
 
@@ -131,8 +140,9 @@ def test_the_tutorials_packet_solutions(engine, router):
         "vlan01": case("xdp_vlan01_kern"),
         "vlan02": case("xdp_vlan02_kern"),
         **{name: case("xdp_prog_kern_02", name) for name in ("xdp_patch_ports", "xdp_vlan_swap")},
-        **{name: case("xdp_prog_kern_03", name)
-           for name in ("xdp_icmp_echo", "xdp_redirect", "xdp_pass")},
+        **{name: case("xdp_prog_kern_03", name) for name in ("xdp_icmp_echo", "xdp_pass")},
+        # Its interface's index is left at 0, for the reader to fill in.
+        "xdp_redirect": case("xdp_prog_kern_03", "xdp_redirect", redirects_nowhere=True),
         "xdp_redirect_map": case("xdp_prog_kern_03", "xdp_redirect_map", prepare=prepare, maps={
             "tx_port": [(0, 20)], "redirect_params": [("02:00:00:00:00:09", "02:00:00:00:00:07")]}),
         "xdp_router": case("xdp_prog_kern_03", "xdp_router", **router),

@@ -24,7 +24,7 @@ DATA_TYPES = (kernel_xdp.HASH, kernel_xdp.ARRAY, kernel_xdp.LRU_HASH, kernel_xdp
 
 def build(folder, name, source, *options):
     path = Path(folder, f"{name}.c")
-    path.write_text(HEADERS + source + '\nchar license[] SEC("license") = "GPL";\n')
+    path.write_text(HEADERS + source + '\nchar _license[] SEC("license") = "GPL";\n')
     return str(compile_xdp(path, path.with_suffix(".o"), *options))
 
 
@@ -59,6 +59,7 @@ class Case:
     maps: dict = field(default_factory=dict)
     prepare: object = None
     settings: dict = field(default_factory=dict)
+    redirects_nowhere: bool = False  # a test run shows that as REDIRECT, and a real one drops it
 
 
 @dataclass
@@ -74,10 +75,11 @@ def in_kernel(case):
         if case.prepare:
             case.prepare(kernel)
         outcomes = [kernel.run(packet) for packet in case.packets]
+        drops = (ABORTED, DROP, REDIRECT) if case.redirects_nowhere else (ABORTED, DROP)
         types = {name: kernel.map_type(name) for name in kernel.maps if name[0] != "."}
         return Result(
-            {i: outcome for i, outcome in enumerate(outcomes) if outcome.verdict > DROP},
-            Counter(outcome.verdict for outcome in outcomes if outcome.verdict <= DROP),
+            {i: outcome for i, outcome in enumerate(outcomes) if outcome.verdict not in drops},
+            Counter(outcome.verdict for outcome in outcomes if outcome.verdict in drops),
             {name: kernel.dump(name) for name in types if types[name] in DATA_TYPES},
             {name: kernel.records(name) for name in types if types[name] == kernel_xdp.RINGBUF})
 
@@ -105,7 +107,8 @@ def in_netvm(cases, expected, engine):
     results = {}
     for name, case in cases.items():
         position = {record.time: i for i, record in enumerate(as_records(case.packets))}
-        drops = {ABORTED: f"{name}/xdp_aborted", DROP: f"{name}/xdp_drop"}
+        drops = {ABORTED: f"{name}/xdp_aborted", DROP: f"{name}/xdp_drop",
+                 REDIRECT: f"{name}/xdp_no_target"}
         assert not stats["pes"][name]["faults"]
         results[name] = Result(
             {position[record.time]: (verdict, record.data)
