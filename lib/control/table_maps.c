@@ -109,7 +109,8 @@ static bool serve_variables(struct nv_map_walk *walk, struct parts match, struct
 
 static bool serve_records(struct nv_map_walk *walk, struct parts match, struct nv_error *error) {
     if (walk->map->path)
-        return nv_fail(error, "its records go to %s", walk->map->path);
+        return nv_fail(error, "its records go to %s",
+                       strcmp(walk->map->path, "-") ? walk->map->path : "standard output");
     if (walk->action != NV_LIST_ENTRIES || match.key || match.value)
         return nv_fail(error, "its records can only be listed, which takes them out");
     return nv_walk_map(walk, error);

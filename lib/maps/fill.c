@@ -93,6 +93,7 @@ static bool set_path(struct nv_named_map *map, const json_t *settings, const cha
                        "write: only a ring buffer or a perf event array has records to write");
     if (!*path)
         return nv_fail(error, "write: the path is empty");
+    free(map->path);
     map->path = nv_path_beside(strcmp(path, "-") ? anchor : NULL, path);
     return map->path || nv_fail(error, "write: out of memory");
 }
@@ -124,6 +125,8 @@ static struct nv_named_map *find_configured(const struct nv_maps *maps, const ch
                                             struct nv_error *error) {
     struct nv_suggestion suggestion = {.wanted = name};
     struct nv_named_map *found = nv_maps_find(maps, name);
+    nv_each_map (map, maps)
+        found = !found && !map->is_hidden && strcasecmp(map->name, name) == 0 ? map : found;
     if (found && !found->outer)
         return found;
     bool is_variable = nv_find_variable(maps, name, error);

@@ -14,6 +14,8 @@ enum {
     DEEPEST = 32,
     /* Unions within unions could otherwise make a few bytes take for ever to show. */
     MOST_LEAVES_PER_BYTE = 64,
+    MOST_LEAVES = 1 << 22,
+    MOST_FIELDS = 1 << 20, /* of all structs together */
 };
 
 void nv_types_free(struct nv_types *types) {
@@ -51,7 +53,8 @@ const struct nv_type *nv_type_add(struct nv_types *types, struct nv_type model) 
         return NULL;
     }
     *type = model;
-    if (type->leaves > (uint64_t)MOST_LEAVES_PER_BYTE * type->size || type->depth > DEEPEST) {
+    if (type->leaves > NV_MIN((uint64_t)MOST_LEAVES_PER_BYTE * type->size, MOST_LEAVES) ||
+        type->depth > DEEPEST) {
         free(type->fields.items);
         *type = (struct nv_type){.size = model.size, .leaves = 1, .digest = model.digest};
     }
@@ -129,7 +132,8 @@ static void add_member(struct nv_types *types, struct nv_type *whole, struct nv_
     bool fits = member.bit_offset + bits <= 8ULL * whole->size &&
                 (member.bits ? is_number_size(type->size) && bits <= 8ULL * type->size
                              : member.bit_offset % 8 == 0);
-    if (!fits || whole->fields.count > UINT16_MAX)
+    types->field_count += *member.name ? 1 : type->fields.count;
+    if (!fits || types->field_count > MOST_FIELDS)
         return;
     if (*member.name) {
         member.type = member.bits ? type : guess_address(types, member.name, type);

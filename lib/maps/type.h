@@ -38,6 +38,7 @@ struct nv_types {
     const struct btf *btf;
     const struct nv_type **by_id;
     NV_VECTOR(struct nv_type *) all;
+    uint64_t field_count;
 };
 
 void nv_types_free(struct nv_types *types);

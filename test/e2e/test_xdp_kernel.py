@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from datagrams import framed, icmp, udp
+from datagrams import framed, icmp, packed, udp
 from kernel_xdp import ABORTED, DROP, PASS, REDIRECT, TX
 from netns import Namespace, wait_until
 from pcaps import payloads
@@ -50,9 +50,9 @@ SOURCE, DESTINATION, TCP, UDP = 1, 2, 4, 8
 FILTER_RULES = {
     "filter_ethernet": ("all eth", [("02:00:00:00:00:09", b"\x02\0\0\0\0\x09", SOURCE),
                                     ("ff:ff:ff:ff:ff:ff", b"\xff" * 6, DESTINATION)]),
-    "filter_ipv4": ("all ip", [(text, socket.inet_aton(text), flags) for text, flags in (
+    "filter_ipv4": ("all ip", [(text, packed(text), flags) for text, flags in (
         ("198.18.0.1", SOURCE), ("198.19.1.2", DESTINATION), ("203.0.113.7", 3))]),
-    "filter_ipv6": ("all ip", [("2001:db8::2", socket.inet_pton(socket.AF_INET6, "2001:db8::2"), 3)]),
+    "filter_ipv6": ("all ip", [("2001:db8::2", packed("2001:db8::2"), SOURCE | DESTINATION)]),
     "filter_ports": ("all tcp udp", [
         (f"htons({port})", u32(socket.htons(port)), flags) for port, flags in (
             (22, DESTINATION | TCP), (53, 15), (443, SOURCE | TCP | UDP))]),
@@ -163,7 +163,7 @@ SEC("filter") int only_ipv4(struct xdp_md *ctx) {
 
 # Does what each packet asks, and writes the result into it.
 OPERATOR = """
-struct request { __u8 ethernet[16]; __u32 action, map, flags, length, key; __u32 result; __u64 value; };
+struct request { __u8 ethernet[16]; __u32 action, map, flags, length, key, result; __u64 value; };
 struct wide { __u32 length, key; };
 """ + "".join([
     declare("hash", "HASH", 5, "__u32", "__u64"),
@@ -248,7 +248,7 @@ def operator_case(path):
         kernel.update("devices", u32(3), u32(1))
         kernel.update("device_hash", u32(6), struct.pack("=Ii", 1, 0))
 
-    packets = [bytes(16) + struct.pack("=6IQ", rng.randrange(6), rng.randrange(15), rng.randrange(4),
+    packets = [bytes(16) + struct.pack("=6IQ", *map(rng.randrange, (6, 15, 4)),
                                        rng.choice([0, 5, 6, 7, 8, 32, 33]), rng.randrange(8), 0,
                                        rng.getrandbits(64)) for _ in range(3000)]
     return Case(path, packets, "operate", prepare=prepare, maps={
@@ -261,7 +261,8 @@ ROUTE_FINDER = """
 SEC("xdp") int route(struct xdp_md *ctx) {
     __u8 *frame = (void *)(long)ctx->data;
     if (frame + 54 > (__u8 *)(long)ctx->data_end) return XDP_ABORTED;
-    struct bpf_fib_lookup query = {.ifindex = ctx->ingress_ifindex, .family = frame[12] == 8 ? 2 : 10,
+    struct bpf_fib_lookup query = {.ifindex = ctx->ingress_ifindex,
+                                   .family = frame[12] == 8 ? 2 : 10,
                                    .tot_len = ctx->data_end - ctx->data};
     __builtin_memcpy(query.ipv6_dst, frame + (frame[12] == 8 ? 30 : 38), 16);
     frame[14] = bpf_fib_lookup(ctx, &query, sizeof query, 0);

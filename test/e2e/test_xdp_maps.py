@@ -116,7 +116,7 @@ def test_entries_are_written_as_people_write_them(objects):
          "points": [{"x": "-1", "y": 2}, {"x": 3}]})
     flows = pairs([(FLOW, EVERYTHING), other_spelling])
     routes = pairs([("2001:db8::1", 1), ("::/0", "10.0.0.1")])
-    maps = filled(objects["first"], maps={"flows": flows, "routes": routes})
+    maps = filled(objects["first"], maps={"flows": flows, "Routes": routes})
     assert maps["x/flows"] == pairs([(FLOW, EVERYTHING), ({**FLOW, "port": 81}, EVERYTHING)])
     assert maps["x/routes"] == pairs([("::/0", 0x0100000a), ("2001:db8::1/128", 1)])
 
@@ -168,7 +168,7 @@ WRONG = [
     ({"maps": {"counts": pairs([(0, 1.5)])}}, "value: expected a whole number, found a fraction"),
     ({"maps": {"counts": pairs([(0, "10.0.0.1")])}}, "it has 8 bytes, and an IPv4 address has 4"),
     ({"maps": {"counts": pairs([(0, "hex:00")])}}, "value: it has 8 bytes, not 1"),
-    ({"maps": {"counts": {"key_type": "mac"}}}, "key_type: 'mac' has 6 bytes, and the map's have 4"),
+    ({"maps": {"counts": {"key_type": "mac"}}}, "'mac' has 6 bytes, and the map's have 4"),
     ({"maps": {"counts": {"write": "x"}}}, "maps.counts.write: only a ring buffer"),
     ({"maps": {"resized": pairs((i, 0) for i in range(9))}}, "9 entries, and its max_entries is 8"),
     ({"maps": {"routes": pairs([("::/129", 0)])}}, "expected a prefix such as 2001:db8::/32"),
@@ -234,12 +234,17 @@ def table(*words):
     return ctl("table", *words)
 
 
+def refused(*words):
+    return refusal("ctl", "table", *words)
+
+
 def entries(name, *match):
     return json.loads(table(name, "list", *match, "--json", "--limit", 100000))["entries"]
 
 
 def live(path, **settings):
-    return {"ports": {"in": {"generate": {"rate": 2000, "flows": 64}}, "out": {"device": "net_null0"}},
+    return {"ports": {"in": {"generate": {"rate": 2000, "flows": 64}},
+                      "out": {"device": "net_null0"}},
             "pes": {"x": {"program": path, "entry": "count", "interfaces": {"wan": 7}, **settings}},
             "links": ["in -> x.in", "x.pass -> out"], "runtime": {"idle_sleep_us": 1000}}
 
@@ -251,24 +256,24 @@ def test_tables_reach_every_replica(objects):
         assert {"x/flows": "hash", "x/globals": "variables"}.items() <= dict(
             line.split() for line in table().splitlines()).items()
         assert table("flows", "add", "key.source=10.0.0.1", "value.action=DENY") == "added 2\n"
-        assert "the map is full" in refusal("ctl", "table", "flows", "add", "key.port=9999", "value={}")
+        assert "the map is full" in refused("flows", "add", "key.port=9999", "value={}")
         assert table("flows", "set", "key.source=10.0.0.1", "value.low=2") == "changed 2\n"
         first, second = table("flows", "list", "value.action=DENY").splitlines()
         assert first.startswith("key.source=10.0.0.1 key.daddr=0.0.0.0 key.port=0 key.plain=0 ")
         assert " value.action=DENY value.low=2 " in first and second.endswith(" lcore=1")
         assert table("flows", "delete", "key.plain=1") == f"deleted {2 * 1666}\n"
         assert table("flows", "delete", "key.plain=0", "lcore=1") == "deleted 1668\n"
-        assert [entry["key"]["port"] for entry in entries("flows", "lcore=1")] == [*range(2, 4999, 3)]
+        assert [row["key"]["port"] for row in entries("flows", "lcore=1")] == [*range(2, 4999, 3)]
         assert table("flows", "--limit", 2).splitlines()[2].startswith("... and more")
-        assert "no entry matches" in refusal("ctl", "table", "routes", "delete", "::/0")
-        assert "is a constant" in refusal("ctl", "table", "globals", "set", "verbose", "value=1")
+        assert "no entry matches" in refused("routes", "delete", "::/0")
+        assert "is a constant" in refused("globals", "set", "verbose", "value=1")
         table("ports", "add", "key=1", "value=7")
         assert table("ports", "list", 1) == "key=1 value=wan lcore=0\nkey=1 value=wan lcore=1\n"
 
         table("outer", "add", "key=0", "value=[]")
         table("outer/0", "add", "key=0", "value=0")
         wait_for(lambda: all(entry["value"] for entry in entries("outer/0")))
-        assert "value[0]" in refusal("ctl", "table", "outer", "add", "key=1", "value=[1]")
+        assert "value[0]" in refused("outer", "add", "key=1", "value=[1]")
         table("outer", "set", 0, "value=first")
         assert "x/outer/" not in table()
         table("jumps", "add", "key=0", "value=discard")
@@ -287,7 +292,7 @@ def test_a_reload_keeps_what_still_fits(objects, engine):
                                  ("outer", 0, json.dumps(pairs([(0, 0), (5, 6)]))),
                                  ("outer", 1, "first"), ("globals", "last", "{}")):
             table(name, "add", f"key={key}", f"value={value}")
-        assert "its records go to events" in refusal("ctl", "table", "events")
+        assert "its records go to events" in refused("events")
         wait_for(lambda: entries("outer/0", "key=0")[0]["value"])
         refusal("ctl", "reload", "--set", "pes.x.maps.counts=[1]")
         report = ctl("reload", "--set", f"pes.x.program={objects['later']}",
