@@ -270,12 +270,12 @@ const struct nv_type *nv_type_by_name(struct nv_types *types, const char *name, 
         found >= 0 ? nv_type_add(types, models[found]) : find_in_btf(types, name);
     if (type)
         return type;
-    nv_error_set(error, "the object has no type '%.100s'%s", name,
-                 !types->btf ? ", as it was compiled without -g"
-                 : strchr(name, ' ')
-                     ? "; clang records only those that a map or a global variable uses"
-                     : "");
+    nv_error_set(error, "the object has no type '%.100s'", name);
     if (!strchr(name, ' '))
         nv_suggest_from(error, name, names);
+    else
+        nv_error_append(error, types->btf
+                                   ? "; clang describes only those of maps and global variables"
+                                   : ", as it was compiled without -g");
     return NULL;
 }
