@@ -115,6 +115,7 @@ def test_data_arrives_intact_under_loss_and_a_cut_is_reported(lab, path):
     if path == "bridged":
         two, hosts = TWO, bridged(lab, mtu=9000)
         configs = config_for(ONE, two, mtu=9000), config_for(two, ONE, mtu=4000)
+        configs[1]["vi"] = {"lcore": 1}
     else:
         two, hosts = "198.19.0.2", (lab.host("one"), lab.host("two"))
         lab.middle.ip("address add 198.18.0.254/24 dev one", "address add 198.19.0.254/24 dev two")
@@ -222,7 +223,7 @@ def test_the_documented_format_works_and_strangers_touch_nothing(lab):
         assert peer.request(wire.SEND, 5, payload=b"hello") is None
         assert peer.request(wire.READ, 24, memory.handle, memory.address).payload == (
             b"welcomed" + struct.pack("Q", 10) + b"hello\0\0\0")
-        peer.send(*write, payload=b"longer than it said")
+        peer.send(*write, payload=b"longer than it said", flags=0)
         assert [done[:3] for done in vi.received.take(3)] == [
             (CONNECT, "ok", 0), (RECEIVE, "ok", 5), (DISCONNECT, "link_broken", 0)]
         assert bytes(memory.bytes[:8]) == b"welcomed"

@@ -1,10 +1,13 @@
 /* Random work over a bad link, against a model that does each descriptor at once and in order. */
+#include "base/checksum.h"
 #include "base/headers.h"
 #include "base/random.h"
 #include "vi/wire/crc32c.h"
 #include "vi/wire/format.h"
 #include "wire_rig.h"
 
+#include <netinet/ip.h>
+#include <netinet/udp.h>
 #include <stdlib.h>
 
 enum {
@@ -187,14 +190,38 @@ static void all_is_done_once_and_in_order(void **state __attribute__((unused))) 
     assert_int_equal(seen[NV_WIRE_PROTOCOL_ERROR], 0);
 }
 
-/* Changes a byte of a datagram's header, and makes its CRC right again. */
+static void shorten(struct flight *flight, uint32_t size) {
+    struct iphdr ip;
+    uint8_t *bytes = malloc(size);
+    assert_non_null(bytes);
+    memcpy(bytes, flight->bytes, size);
+    memcpy(&ip, bytes + ETHER_HDR_LEN, sizeof ip);
+    ip.tot_len = htobe16((uint16_t)(size - ETHER_HDR_LEN));
+    ip.check = 0;
+    ip.check = htobe16((uint16_t)~nv_checksum_sum(&ip, sizeof ip));
+    memcpy(bytes + ETHER_HDR_LEN, &ip, sizeof ip);
+    nv_store_be16(bytes + ETHER_HDR_LEN + sizeof ip + offsetof(struct udphdr, len),
+                  size - ETHER_HDR_LEN - sizeof ip);
+    free(flight->bytes);
+    flight->bytes = bytes;
+    flight->size = size;
+}
+
+/* Changes a datagram's size or a byte of its header, and makes the checksums right again. */
 static void falsify(struct rig *rig, struct flight *flight) {
+    uint32_t size = flight->size - NV_WIRE_WRAPPING - NV_WIRE_CRC_SIZE;
     uint8_t *bytes = flight->bytes + NV_WIRE_WRAPPING;
-    const uint32_t size = flight->size - NV_WIRE_WRAPPING - NV_WIRE_CRC_SIZE;
-    if (random_below(&rig->seed, 20))
-        return;
-    uint8_t *byte = bytes + random_below(&rig->seed, nv_wire_header_size(bytes[1]));
-    *byte += random_below(&rig->seed, 2) ? random_below(&rig->seed, 9) - 4 : (uint8_t)rig->seed;
+    const uint32_t place = random_below(&rig->seed, nv_wire_header_size(bytes[1]));
+    const uint32_t choice = random_below(&rig->seed, 60);
+    if (choice == 0) {
+        bytes[place] = (uint8_t)nv_random_next(&rig->seed);
+    } else if (choice == 1) {
+        bytes[place] += random_below(&rig->seed, 9) - 4;
+    } else if (choice == 2) {
+        size = size % 2 ? place : random_below(&rig->seed, size);
+        shorten(flight, NV_WIRE_WRAPPING + size + NV_WIRE_CRC_SIZE);
+        bytes = flight->bytes + NV_WIRE_WRAPPING;
+    }
     nv_store_be32(bytes + size, nv_crc32c(bytes, size));
 }
 

@@ -222,10 +222,10 @@ static bool happens(struct rig *rig, uint32_t percent) {
     return random_below(&rig->seed, 100) < percent;
 }
 
-/* ARP has no checksum of its own, and relies on Ethernet's. */
+/* ARP relies on Ethernet's checksum, so it is only cut short. */
 static void launch(struct rig *rig, const uint8_t *frame, uint32_t size, uint32_t to) {
     const bool is_ip = frame[ETHER_HDR_LEN - 1] == 0;
-    const bool is_damaged = is_ip && happens(rig, rig->damages);
+    const bool is_damaged = happens(rig, rig->damages);
     if (happens(rig, rig->loses) || (rig->largest && size > rig->largest) ||
         rig->on_link == MOST_ON_LINK)
         return;
@@ -236,7 +236,7 @@ static void launch(struct rig *rig, const uint8_t *frame, uint32_t size, uint32_
     memcpy(flight->bytes, frame, size);
     if (happens(rig, rig->reorders))
         flight->arrival += random_below(&rig->seed, 1U << random_below(&rig->seed, 25));
-    for (int i = 0; is_damaged && i < 2; i++)
+    for (int i = 0; is_damaged && is_ip && i < 2; i++)
         flight->bytes[random_below(&rig->seed, size)] ^= (uint8_t)nv_random_next(&rig->seed);
     if (rig->meddle && is_ip)
         rig->meddle(rig, flight);

@@ -169,9 +169,11 @@ enum nv_wire_verdict nv_wire_take_answer(struct nv_wire_connection *connection,
     if (datagram->kind == NV_WIRE_ACCEPT && !is_sound_offer(datagram))
         return NV_WIRE_MALFORMED;
     if (connection->state == NV_WIRE_CLOSED) {
+        if (datagram->kind == NV_WIRE_CLOSE) /* it is said several times */
+            return NV_WIRE_TAKEN;
         if (datagram->kind == NV_WIRE_ACCEPT)
             meet(connection, datagram);
-        if (connection->far_key && datagram->kind != NV_WIRE_CLOSE)
+        if (connection->far_key)
             nv_wire_owe_word(connection);
         return NV_WIRE_CLOSED_CONNECTION;
     }
