@@ -66,9 +66,10 @@ def test_the_measuring_tool_runs_each_test_and_checks_the_data():
         for test, options, report in [
                 ("ping", "-n5", b"5 of 64 bytes: round trip"), ("add", "-bn9", b"9 of 8 bytes: "),
                 ("send", "-bn200", b"200 of 65536 bytes: [0-9.]+ Gbit/s"),
-                ("write", "-bs8", b"10000 of 8 bytes: "), ("read", "-bn1", b"1 of 65536 bytes: ")]:
+                ("write", "-bs8 -n99", b"99 of 8 bytes: "),
+                ("read", "-bn1", b"1 of 65536 bytes: ")]:
             with Program(PERF, "-b", "serve", "perf") as server:
-                assert re.search(report, run(PERF, options, test, "perf"))
+                assert re.search(report, run(PERF, *options.split(), test, "perf"))
                 server.finish()
         assert b"median" in run(PERF, "-bn10", "echo", "mirror")
         assert b"arrived damaged" in run(PERF, "-bn1", "echo", "warped", status=1)

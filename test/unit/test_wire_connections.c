@@ -227,14 +227,13 @@ static void memory_can_be_deregistered_in_mid_message(void **state) {
 
 static void connections_are_limited_and_their_places_come_back(void **state) {
     struct rig *rig = *state;
-    struct nv_wire_endpoint *endpoint = rig->sides[0].endpoint;
-    const struct nv_vi_call call = {&rig->sides[0].vis[1], "none", "192.0.2.2", NETVM_VI_CLIENT};
+    struct nv_wire_endpoint *endpoint = rig->sides[1].endpoint;
+    const struct nv_vi_call call = {&rig->sides[1].vis[1], "none", "192.0.2.1", NETVM_VI_PEER};
     struct nv_vi_link *link = NULL;
     for (int i = 0; i < NV_WIRE_MAX_CONNECTIONS; i++)
         assert_int_equal(nv_wire_dial(endpoint, &call, &link), NV_VI_DIALLING);
     assert_int_equal(nv_wire_dial(endpoint, &call, &link), NV_VI_REFUSE);
     link->ops->close(link);
-    rig_run(rig, MILLISECOND);
     rig_connect(rig, 0);
 }
 
