@@ -128,7 +128,7 @@ static uint32_t lookup_any(const struct nv_map *map, const void *key) {
 }
 
 /* Ports, addresses, and pairs and tuples of them. */
-#define EACH_COMMON_SIZE(DO) DO(2) DO(4) DO(6) DO(8) DO(12) DO(16) DO(20) DO(40)
+#define EACH_COMMON_SIZE(DO) DO(2) DO(4) DO(6) DO(8) DO(12) DO(13) DO(16) DO(20) DO(36) DO(40)
 #define DEFINE_LOOKUP(size)                                                                        \
     static uint32_t lookup_##size(const struct nv_map *map, const void *key) {                     \
         return lookup_sized(map, key, size);                                                       \

@@ -142,7 +142,7 @@ static bool parse_number(const struct nv_type *type, const json_t *json, uint32_
     if (!read_number(json, &number))
         return refuse_number(type, json, error);
     /* A signed field may also be given as its bits, as flags and htons() are. */
-    const uint64_t most = UINT64_MAX >> (64 - bits + (type->is_signed && json_is_integer(json)));
+    const uint64_t most = UINT64_MAX >> (64 - bits) >> (type->is_signed && json_is_integer(json));
     const uint64_t least = type->is_signed ? 1ULL << (bits - 1) : 0;
     if (number.magnitude > (number.is_negative ? least : most))
         return nv_fail(

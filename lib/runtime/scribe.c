@@ -100,12 +100,13 @@ static bool add_source(struct nv_scribe *scribe, const struct nv_node *node,
                               errno == ENXIO ? "nothing reads it" : strerror(errno));
 }
 
-static bool launch(struct nv_scribe *scribe, struct nv_error *error) {
+static bool launch(struct nv_scribe *scribe, const cpu_set_t *cpus, struct nv_error *error) {
     sigset_t blocked;
     sigfillset(&blocked);
     pthread_attr_t attributes;
     pthread_attr_init(&attributes);
     pthread_attr_setsigmask_np(&attributes, &blocked);
+    pthread_attr_setaffinity_np(&attributes, sizeof *cpus, cpus);
     int cause = pthread_create(&scribe->thread, &attributes, write_until_stopped, scribe);
     pthread_attr_destroy(&attributes);
     if (cause)
@@ -128,14 +129,10 @@ bool nv_scribe_start(struct nv_pipeline *pipeline, struct nv_error *error) {
                 !add_source(scribe, *node, map, pipeline->graph->replays, error))
                 return nv_node_fail(pipeline->graph, *node, "maps", error);
     }
-    if (!scribe->sources.count)
-        return true;
-    if (!launch(scribe, error))
-        return false;
     cpu_set_t spare;
-    if (nv_spare_cpus(pipeline, &spare))
-        pthread_setaffinity_np(scribe->thread, sizeof spare, &spare);
-    return true;
+    return !scribe->sources.count ||
+           launch(scribe, nv_spare_cpus(pipeline, &spare) ? &spare : &pipeline->allowed_cpus,
+                  error);
 }
 
 void nv_scribe_proceed(struct nv_pipeline *pipeline) {

@@ -25,7 +25,7 @@ enum action { ALLOW, DENY = 7 };
 struct flow { __be32 source; __u32 daddr; __be16 port; __u16 plain; };
 struct everything {
     __s8 small; _Bool flag; __u8 mac[6];
-    enum action action; __u32 low : 3; __s32 high : 29;
+    enum action action; __u32 low : 3; __s32 high : 28, top : 1;
     __u64 large;
     struct in6_addr far; struct in_addr near; char name[8];
     union { __u16 halves[2]; __u8 octets[4]; };
@@ -101,8 +101,8 @@ def filled(path, **settings):
 FLOW = {"source": "192.0.2.1", "daddr": "192.0.2.2", "port": 80, "plain": 0x5000}
 EVERYTHING = {
     "small": -128, "flag": True, "mac": "02:00:00:00:0a:ff", "action": "DENY", "low": 5,
-    "high": -2, "large": "18446744073709551615", "far": "2001:db8::1", "near": "10.0.0.1",
-    "name": "gate way", "halves": [1, 2], "octets": "hex:01000200",
+    "high": -2, "top": -1, "large": "18446744073709551615", "far": "2001:db8::1",
+    "near": "10.0.0.1", "name": "gate way", "halves": [1, 2], "octets": "hex:01000200",
     "points": [{"x": -1, "y": 2}, {"x": 3, "y": 0}]}
 IPV6 = socket.inet_pton(socket.AF_INET6, "2001:db8::1")
 
@@ -174,6 +174,7 @@ WRONG = [
     ({"maps": {"routes": pairs([("::/129", 0)])}}, "expected a prefix such as 2001:db8::/32"),
     (flow(smal=1), "flows[0].value.smal: there is no such field; did you mean 'small'?"),
     (flow(low=8), "value.low: expected a number from 0 to 7, found 8"),
+    (flow(top=1), "value.top: expected a number from -1 to 0, found 1"),
     (flow(points=[{}, {"y": -32769}]), "value.points[1].y: expected a number from -32768 to 32767"),
     (flow(halves=[1, 2, 3]), "value.halves: it has room for 2 elements, not 3"),
     (flow(name="123456789"), "value.name: the text is longer than 8 bytes"),
