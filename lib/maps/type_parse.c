@@ -7,6 +7,7 @@
 #include <ctype.h>
 #include <errno.h>
 #include <inttypes.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -56,7 +57,7 @@ static bool refuse(const char *expected, const json_t *json, struct nv_error *er
     return json_is_string(json)
                ? nv_fail(error, "expected %s, found '%.100s'", expected, json_string_value(json))
                : nv_fail(error, "expected %s, found %s", expected,
-                         json_is_real(json) ? "a fraction" : nv_json_type_name(json));
+                         json_is_real(json) ? "an inexact number" : nv_json_type_name(json));
 }
 
 static bool parse_prefix(const json_t *json, uint8_t *bytes, uint32_t size,
@@ -92,11 +93,15 @@ static bool read_digits(const char *text, const char *ending, struct number *num
 }
 
 static bool read_number(const json_t *json, struct number *number) {
-    json_int_t integer = json_is_true(json) ? 1 : json_integer_value(json);
+    /* 1e6 is whole, but a larger double may have been rounded. */
+    const double real = json_real_value(json);
+    const bool is_whole = json_is_real(json) && fabs(real) < 0x1p53 && real == floor(real);
+    json_int_t integer =
+        is_whole ? (json_int_t)real : json_is_true(json) + json_integer_value(json);
     *number = (struct number){integer < 0 ? -(uint64_t)integer : (uint64_t)integer, integer < 0};
     const char *text = json_string_value(json);
     if (!text)
-        return json_is_integer(json) || json_is_boolean(json);
+        return is_whole || json_is_integer(json) || json_is_boolean(json);
     bool is_short = strncasecmp(text, "htons(", 6) == 0;
     if (!is_short && strncasecmp(text, "htonl(", 6) != 0)
         return read_digits(text, "", number);
@@ -142,7 +147,7 @@ static bool parse_number(const struct nv_type *type, const json_t *json, uint32_
     if (!read_number(json, &number))
         return refuse_number(type, json, error);
     /* A signed field may also be given as its bits, as flags and htons() are. */
-    const uint64_t most = UINT64_MAX >> (64 - bits) >> (type->is_signed && json_is_integer(json));
+    const uint64_t most = UINT64_MAX >> (64 - bits) >> (type->is_signed && json_is_number(json));
     const uint64_t least = type->is_signed ? 1ULL << (bits - 1) : 0;
     if (number.magnitude > (number.is_negative ? least : most))
         return nv_fail(

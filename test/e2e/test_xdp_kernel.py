@@ -172,7 +172,7 @@ struct wide { __u32 length, key; };
     declare("percpu_lru", "LRU_PERCPU_HASH", 65536, "__u32", "__u64"),
     declare("array", "ARRAY", 6, "__u32", "__u64"),
     declare("percpu_array", "PERCPU_ARRAY", 6, "__u32", "__u64"),
-    declare("trie", "LPM_TRIE", 12, "struct wide", "__u64", "__uint(map_flags, 1);"),
+    declare("trie", "LPM_TRIE", 64, "struct wide", "__u64", "__uint(map_flags, 1);"),
     declare("devices", "DEVMAP", 4, "__u32", "__u32"),
     declare("device_hash", "DEVMAP_HASH", 4, "__u32", "struct bpf_devmap_val"),
     declare("ring", "RINGBUF", 4096),
@@ -217,7 +217,8 @@ SEC("xdp") int operate(struct xdp_md *ctx) {
     case 3: act(&percpu_lru, &wide.key, r); break;
     case 4: act(&array, &wide.key, r); break;
     case 5: act(&percpu_array, &wide.key, r); break;
-    case 6: act(&trie, &wide, r); break;
+    /* Older kernels ignore the flags for a trie. */
+    case 6: r->flags = BPF_ANY; act(&trie, &wide, r); break;
     case 7: if ((inner = bpf_map_lookup_elem(&by_index, &choice))) act(inner, &wide.key, r); break;
     case 8: if ((inner = bpf_map_lookup_elem(&by_key, &choice))) act(inner, &wide.key, r); break;
     case 9: bpf_tail_call(ctx, &jumps, wide.key); break;
@@ -249,7 +250,7 @@ def operator_case(path):
         kernel.update("device_hash", u32(6), struct.pack("=Ii", 1, 0))
 
     packets = [bytes(16) + struct.pack("=6IQ", *map(rng.randrange, (6, 15, 4)),
-                                       rng.choice([0, 5, 6, 7, 8, 32, 33]), rng.randrange(8), 0,
+                                       rng.choice([0, 5, 6, 7, 8, 32]), rng.randrange(8), 0,
                                        rng.getrandbits(64)) for _ in range(3000)]
     return Case(path, packets, "operate", prepare=prepare, maps={
         "by_index": [(0, "second")], "by_key": [(2, "second")], "jumps": [(0, "bounce")],

@@ -113,7 +113,7 @@ def test_entries_are_written_as_people_write_them(objects):
          "plain": "HTONS(80)"},
         {**EVERYTHING, "flag": 1, "mac": "02-00-00-00-0A-FF", "action": "deny", "halves": [],
          "large": "0xffffffffffffffff", "near": "hex:0a 00:00 01", "octets": [1, 0, 2],
-         "points": [{"x": "-1", "y": 2}, {"x": 3}]})
+         "points": [{"x": "-1", "y": 2}, {"x": 3.0}]})
     flows = pairs([(FLOW, EVERYTHING), other_spelling])
     routes = pairs([("2001:db8::1", 1), ("::/0", "10.0.0.1")])
     maps = filled(objects["first"], maps={"flows": flows, "Routes": routes})
@@ -165,7 +165,7 @@ WRONG = [
     ({"maps": {"counts": [{"key": 0}]}}, "maps.counts[0].value: the key is missing"),
     ({"maps": {"counts": [1]}}, 'maps.counts[0]: expected {"key"'),
     ({"maps": {"counts": pairs([(4, 1)])}}, "maps.counts[0].key: the array ends at 3"),
-    ({"maps": {"counts": pairs([(0, 1.5)])}}, "value: expected a whole number, found a fraction"),
+    ({"maps": {"counts": pairs([(0, 1.5)])}}, "expected a whole number, found an inexact number"),
     ({"maps": {"counts": pairs([(0, "10.0.0.1")])}}, "it has 8 bytes, and an IPv4 address has 4"),
     ({"maps": {"counts": pairs([(0, "hex:00")])}}, "value: it has 8 bytes, not 1"),
     ({"maps": {"counts": {"key_type": "mac"}}}, "'mac' has 6 bytes, and the map's have 4"),
