@@ -15,6 +15,7 @@ lang_sources = files(
   'ebpf/origins.c',
   'ebpf/relocate.c',
   'ebpf/sections.c',
+  'ebpf/types.c',
   'load.c',
   'netil/assemble.c',
   'netil/assemble_code.c',

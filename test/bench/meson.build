@@ -9,4 +9,5 @@ bench_programs = [
   'ring_peer',
   'router_peer',
   'vi',
+  'xdp',
 ]

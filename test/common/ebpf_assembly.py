@@ -1,5 +1,6 @@
 """An assembler for eBPF in the syntax of the bpf_conformance suite, and a writer of objects."""
 
+import os
 import re
 import struct
 from pathlib import Path
@@ -13,6 +14,11 @@ JUMPS = {"jeq": 1, "jgt": 2, "jge": 3, "jset": 4, "jne": 5, "jsgt": 6, "jsge": 7
          "jle": 11, "jslt": 12, "jsle": 13}
 SIZES = {"w": 0x00, "h": 0x08, "b": 0x10, "dw": 0x18}
 ATOMICS = {"add": 0x00, "or": 0x40, "and": 0x50, "xor": 0xA0, "xchg": 0xE1, "cmpxchg": 0xF1}
+
+
+def kernel_version() -> tuple[int, ...]:
+    """It decides which instructions the kernel can be compared on."""
+    return tuple(int(part) for part in re.findall(r"\d+", os.uname().release)[:2])
 
 
 def instruction(code: int, dst: int = 0, src: int = 0, offset: int = 0, value: int = 0) -> bytes:

@@ -10,10 +10,11 @@ from pathlib import Path
 import pytest
 
 import kernel_xdp
-from ebpf_assembly import ARITHMETIC, JUMPS, assemble, write_object
+from ebpf_assembly import ARITHMETIC, JUMPS, assemble, kernel_version, write_object
 from foreign import needs_aarch64, run_on_aarch64, side_by_side
 from pcaps import payloads
 from support import on_both_engines, run_config
+from xdp_rig import needs_kernel
 
 CONFORMANCE = os.environ.get("NETVM_BPF_CONFORMANCE")
 SEEDS = int(os.environ.get("NETVM_TEST_SEEDS", 6))
@@ -281,16 +282,12 @@ class RandomProgram:
                 f"add %r8, 1; jlt %r8, {self.random.randrange(2, 5)}, {label}")
 
 
-@pytest.mark.skipif(bool(kernel_xdp.why_unavailable()), reason=str(kernel_xdp.why_unavailable()))
+@needs_kernel
+@pytest.mark.skipif(kernel_version() < (6, 6), reason="before Linux 6.6, instructions are missing")
 @on_both_engines
 def test_random_programs_give_what_the_kernel_gives(engine):
     programs = {f"seed{seed}": RandomProgram(seed) for seed in range(SEEDS)}
     outputs = outputs_of({name: (each.code, each.frames) for name, each in programs.items()}, engine)
     for name, program in programs.items():
-        try:
-            with kernel_xdp.KernelXdp(f"{name}.o") as kernel:
-                assert outputs[name] == [kernel.run(frame).data for frame in program.frames], name
-        except OSError as refusal:
-            if tuple(map(int, re.findall(r"\d+", os.uname().release)[:2])) < (6, 6):
-                pytest.skip("the kernel is older than 6.6, and lacks some instructions")
-            raise AssertionError(name) from refusal
+        with kernel_xdp.KernelXdp(f"{name}.o") as kernel:
+            assert outputs[name] == [kernel.run(frame).data for frame in program.frames], name

@@ -129,7 +129,8 @@ def test_settings_that_are_refused():
             ({"program": path, "interfaces": {"a": 2, "b": 2}}, "interfaces.b: 'a' has this index"),
             ({"program": path, "interfaces": {"a": "eth0"}}, "interfaces.a: expected the index"),
             ({**FORWARD, "entry": "main"}, "entry: it is only for an XDP object")]:
-        assert f"pes.x.{message}" in refusal("check", write_config({"pes": {"x": entry}}))
+        config = {"ports": {}, "pes": {"x": entry}, "links": []}
+        assert f"pes.x.{message}" in refusal("check", write_config(config))
 
 
 @needs_clang

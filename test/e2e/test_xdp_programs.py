@@ -2,13 +2,13 @@
 
 import functools
 import itertools
-import re
 import struct
 from collections import Counter
 from pathlib import Path
 
 import pytest
 
+from ebpf_assembly import kernel_version
 from kernel_xdp import PASS, REDIRECT, TX, compile_xdp
 from pcaps import as_records, payloads, read_pcap, write_pcap
 from support import netvm, on_both_engines, read_stats, run_config
@@ -52,7 +52,7 @@ FAULTS = [
      [probe(0, 63), probe(0, CHAINED - 1, CHAINED)]),
     ("0x0807060504030201", "packet_bounds",
      [probe(1, 57), probe(1, -1), probe(1, -8), probe(1, CHAINED - 7, CHAINED)], [probe(1, 56)]),
-    ("pointer[number] = 1; /* map_bounds */\n        break;\n    case 3", "map_bounds",
+    ("= 20;", "map_bounds",
      [probe(2, n) for n in (12, 16, -1, 3 * 2**24, 2**32, 2**52)], [probe(2, 11)]),
     ("pointer[3]", "null_pointer", [probe(3, 4), probe(3, -1)], [probe(3, 3)]),
     ("*pointer = XDP_PASS", "stack_bounds", [probe(4, n) for n in [1024, -512, *FAR]], [probe(4)]),
@@ -63,11 +63,11 @@ FAULTS = [
     ("context + number", "context_bounds", [probe(9, n) for n in (24, 2, -4, 2**29)],
      [probe(9, 12)]),
     ("bpf_xdp_load_bytes", "helper_argument", [probe(10, 512), probe(10, -512)], [probe(10)]),
-    ("pointer[number] = 1; /* map_bounds */\n        break;\n    case 12", "map_bounds",
+    ("= 21;", "map_bounds",
      [probe(11, 8)], [probe(11, 7)]),
     ("number % 32", "record_bounds", [probe(12, 16)], [probe(12, 15)]),
     ("pointer[1] = 2", "record_bounds", [probe(12, 32)], []),
-    ("meta_bounds", "meta_bounds", [probe(13, 8), probe(13, -1)], [probe(13), probe(13, 7)]),
+    ("meta_bounds", "meta_bounds", [probe(13, 7), probe(13, -1)], [probe(13), probe(13, 6)]),
     ("[number] = 3", "packet_bounds", [probe(14, 48), probe(14, CHAINED - 16, CHAINED)],
      [probe(14, 47), probe(14, CHAINED - 17, CHAINED)]),
     ("= 15;", "packet_bounds", [probe(15, 64)], [probe(15, 63)]),
@@ -79,11 +79,9 @@ FAULTS = [
 
 @on_both_engines
 def test_what_the_kernel_would_refuse_is_a_fault_at_its_line(engine, compiled):
-    source = (SOURCES / "faults.bpf.c").read_text()
     expected = Counter()
     for code, fault, frames, _ in FAULTS:
-        assert source.count(code) == 1, code
-        expected[f"{fault}:{source[:source.index(code)].count(chr(10)) + 1}"] += len(frames)
+        expected[f"{fault}:{line_of(code)}"] += len(frames)
     frames = [frame for _, _, faulting, passing in FAULTS for frame in faulting + passing]
     sent, stats, warnings = run(compiled("faults"), frames, engine)
     assert stats["pes"]["program"]["faults"] == expected
@@ -131,11 +129,9 @@ def helper_calls():
 
 
 @needs_kernel
+@pytest.mark.skipif(kernel_version() < (6, 13), reason="before Linux 6.13, two helpers differ")
 @on_both_engines
 def test_helpers_and_calls_give_what_the_kernel_gives(engine, compiled):
-    """Linux has folded checksum differences, and allowed this much metadata, since 6.13."""
-    if tuple(map(int, re.findall(r"\d+", Path("/proc/sys/kernel/osrelease").read_text())[:2])) < (6, 13):
-        pytest.skip("the kernel is older than 6.13")
     result = assert_as_kernel({"x": Case(compiled("helpers"), helper_calls())}, engine)["x"]
     assert {verdict for verdict, _ in result.sent.values()} == {PASS, TX, REDIRECT}
     assert struct.pack("<I", 33) + call(6)[4:] in [data for _, data in result.sent.values()]

@@ -3,17 +3,19 @@
 #include "lang/ebpf/reader.h"
 
 #include <bpf/libbpf.h>
-#include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 /* libbpf has one logger for the process, with no argument of ours. */
-static _Thread_local char first_warning[512];
+static _Thread_local char complaint[512];
+static _Thread_local bool has_warned;
 
-static int keep_warning(enum libbpf_print_level level, const char *format, va_list arguments) {
-    if (level == LIBBPF_WARN && !*first_warning)
-        vsnprintf(first_warning, sizeof first_warning, format, arguments);
+/* Keeps its first warning. Some failures have none, and then its last remark is the cause. */
+static int keep_complaint(enum libbpf_print_level level, const char *format, va_list arguments) {
+    if (!has_warned)
+        vsnprintf(complaint, sizeof complaint, format, arguments);
+    has_warned |= level == LIBBPF_WARN;
     return 0;
 }
 
@@ -25,19 +27,21 @@ static bool open_with_libbpf(struct ebpf_reader *reader, const char *bytes, size
     if (ebpf_find_section(reader, ".maps") && !ebpf_find_section(reader, ".BTF"))
         return nv_fail(reader->error, "its maps are described only by BTF; compile with -g");
     LIBBPF_OPTS(bpf_object_open_opts, options, .object_name = "object");
-    *first_warning = '\0';
-    libbpf_print_fn_t logger = libbpf_set_print(keep_warning);
-    reader->object->handle = bpf_object__open_mem(bytes, size, &options);
-    int cause = errno;
+    *complaint = '\0';
+    has_warned = false;
+    libbpf_print_fn_t logger = libbpf_set_print(keep_complaint);
+    bool has_sound_types = ebpf_check_types(reader);
+    if (has_sound_types)
+        reader->object->handle = bpf_object__open_mem(bytes, size, &options);
     libbpf_set_print(logger);
+    if (!has_sound_types)
+        return false;
     if (reader->object->handle) {
         reader->object->btf = bpf_object__btf(reader->object->handle);
         return true;
     }
-    if (!*first_warning)
-        libbpf_strerror(cause, first_warning, sizeof first_warning);
-    first_warning[strcspn(first_warning, "\n")] = '\0';
-    return nv_fail(reader->error, "the object is damaged or not supported: %s", first_warning);
+    complaint[strcspn(complaint, "\n")] = '\0';
+    return nv_fail(reader->error, "the object is damaged or not supported: %s", complaint);
 }
 
 static void add_program(struct ebpf_reader *reader, const struct ebpf_symbol *symbol) {

@@ -42,6 +42,9 @@ uint32_t ebpf_instruction_at(const struct ebpf_section *section, uint64_t offset
 /* Notes why an instruction cannot run; that matters only if the chosen program can reach it. */
 void ebpf_refuse(struct ebpf_reader *reader, uint32_t pc, const char *format, ...) NV_PRINTF(3);
 
+/* types.c */
+bool ebpf_check_types(struct ebpf_reader *reader);
+
 /* definitions.c */
 bool ebpf_read_maps(struct ebpf_reader *reader);
 bool ebpf_add_initial_slot(struct ebpf_reader *reader, uint64_t offset, uint32_t number);

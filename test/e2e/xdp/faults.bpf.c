@@ -1,6 +1,6 @@
 /*
  * Programs that the kernel would refuse. A frame's first byte picks a case, and bytes 8 to 15 are a
- * number for it to use. A comment names each fault and marks the line that must count it.
+ * number for it to use. Comments name the faults.
  */
 #include <linux/bpf.h>
 
@@ -54,7 +54,7 @@ SEC("xdp") int faults(struct xdp_md *context) {
         break;
     case 2:
         pointer = bpf_map_lookup_elem(&array, &key);
-        pointer[number] = 1; /* map_bounds */
+        pointer[number] = 20; /* map_bounds */
         break;
     case 3:
         pointer = bpf_map_lookup_elem(&array, &number);
@@ -85,7 +85,7 @@ SEC("xdp") int faults(struct xdp_md *context) {
         bpf_map_update_elem(&hash, &key, &number, BPF_ANY);
         pointer = bpf_map_lookup_elem(&hash, &key);
         bpf_map_delete_elem(&hash, &key);
-        pointer[number] = 1; /* map_bounds */
+        pointer[number] = 21; /* map_bounds */
         break;
     case 12:
         pointer = bpf_ringbuf_reserve(&ring, 16, 0);
@@ -97,7 +97,7 @@ SEC("xdp") int faults(struct xdp_md *context) {
     case 13:
         bpf_xdp_adjust_meta(context, -8);
         pointer = (bytes)(long)context->data_meta;
-        pointer[number] = 1; /* meta_bounds */
+        *(volatile __u16 *)(pointer + number) = 22; /* meta_bounds */
         break;
     case 14:
         bpf_xdp_adjust_tail(context, -16);

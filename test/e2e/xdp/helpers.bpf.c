@@ -18,7 +18,7 @@ struct {
 
 __u32 runs;
 __u64 total = 5;
-static const __u8 squares[8] = {0, 1, 4, 9, 16, 25, 36, 49};
+static const volatile __u8 squares[8] = {0, 1, 4, 9, 16, 25, 36, 49};
 
 static __noinline int finish(struct xdp_md *context, int result) {
     bpf_xdp_store_bytes(context, 0, &result, sizeof result);
@@ -100,7 +100,8 @@ SEC("xdp") int helpers(struct xdp_md *context) {
         result ^= bpf_xdp_store_bytes(context, second, words + 3, 9);
         break;
     case 5:
-        result = bpf_csum_diff((void *)(words + 4), first & 12, (void *)(words + 5), first >> 4 & 12, second);
+        result = bpf_csum_diff((void *)(words + 4), first & 12, (void *)(words + 5),
+                               first >> 4 & 12, second);
         break;
     case 6:
         runs = 0;
@@ -118,7 +119,8 @@ SEC("xdp") int helpers(struct xdp_md *context) {
         result = total;
         break;
     case 10:
-        result = bpf_xdp_get_buff_len(context) << 8 | context->ingress_ifindex << 4 | context->rx_queue_index;
+        result = bpf_xdp_get_buff_len(context) << 8 | context->ingress_ifindex << 4 |
+                 context->rx_queue_index;
         break;
     case 11:
         return bpf_redirect(1, first);
@@ -126,4 +128,4 @@ SEC("xdp") int helpers(struct xdp_md *context) {
     return finish(context, result);
 }
 
-char license[] SEC("license") = "GPL";
+char terms[] SEC("license") = "GPL";
