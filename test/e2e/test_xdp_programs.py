@@ -117,7 +117,6 @@ def helper_calls():
         *(call(case, delta) for case in (0, 1, 2) for delta in deltas),
         call(1, 3456), call(1, 3457), call(0, 2048, length=3000), call(0, -200, length=3000),
         call(1, -2000, length=3000), call(1, 500, length=3000), call(2, 100, length=3000),
-        *(call(3, meta, head) for meta in (0, 4, -3, -4, -32, -216, -220) for head in (0, 8, 60)),
         *(call(4, a, b) for a, b in itertools.product([0, 55, 56, 57, 58, 2**16, -1], repeat=2)),
         *(call(4, n, n + 1, 3000) for n in range(2038, 2050)),
         *(call(5, old | new << 4, seed) for old in (0, 4, 12) for new in (0, 8)
@@ -125,16 +124,42 @@ def helper_calls():
         *(call(case, index) for case in (6, 7) for index in (0, 1, 2, 4, -1)),
         *(call(8, count, stop) for count in (0, 1, 100, 2**23 + 1) for stop in (0, 9, -1)),
         call(9, 7), call(9, -1), call(10), call(10, length=3000), call(11), call(11, 1),
-        call(0, length=31)]
+        call(3, 0, 5), call(3, 0, 6), call(3, 1), call(0, length=31)]
 
 
 @needs_kernel
-@pytest.mark.skipif(kernel_version() < (6, 13), reason="before Linux 6.13, two helpers differ")
+@pytest.mark.skipif(kernel_version() < (6, 13), reason="before Linux 6.13, bpf_csum_diff differs")
 @on_both_engines
 def test_helpers_and_calls_give_what_the_kernel_gives(engine, compiled):
-    result = assert_as_kernel({"x": Case(compiled("helpers"), helper_calls())}, engine)["x"]
+    result = assert_as_kernel({"x": Case(compiled("helpers"), helper_calls(), "helpers")}, engine)["x"]
     assert {verdict for verdict, _ in result.sent.values()} == {PASS, TX, REDIRECT}
     assert struct.pack("<I", 33) + call(6)[4:] in [data for _, data in result.sent.values()]
+
+
+METADATA = """
+#define FIELD(name) ((int *)(long)*(volatile __u32 *)&context->name)
+SEC("xdp") int metadata(struct xdp_md *context) {
+    int meta = FIELD(data)[1], head = FIELD(data)[2];
+    meta = bpf_xdp_adjust_meta(context, meta);
+    if (FIELD(data_meta) < FIELD(data))
+        *FIELD(data_meta) += 77;
+    head = bpf_xdp_adjust_head(context, head);
+    int size = 4 * (FIELD(data) - FIELD(data_meta));
+    int results[] = {meta, head, size, size ? *FIELD(data_meta) : 0};
+    bpf_xdp_store_bytes(context, 0, results, sizeof results);
+    return XDP_PASS;
+}
+"""
+
+
+@on_both_engines
+def test_metadata_stays_in_front_of_the_packet(engine, tmp_path):
+    # Both distances; then both results, the metadata's size and its first word.
+    cases = {(0, 0): (0, 0, 0, 0), (-4, 0): (0, 0, 4, 77), (-32, 20): (0, 0, 32, 77),
+             (-8, -208): (0, 0, 8, 77), (-8, -209): (0, -22, 8, 77), (-216, 0): (0, 0, 216, 77),
+             (-220, 0): (-22, 0, 0, 0), (4, 0): (-22, 0, 0, 0), (-3, 0): (-13, 0, 0, 0)}
+    sent, *_ = run(build(tmp_path, "metadata", METADATA), [call(0, *each) for each in cases], engine)
+    assert [struct.unpack_from("<4i", frame) for frame in sent] == list(cases.values())
 
 
 SWITCH = declare("ports", "DEVMAP", 4, "__u32", "__u32") + """

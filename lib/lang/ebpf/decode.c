@@ -9,6 +9,8 @@ const struct ebpf_helper *ebpf_helper(uint32_t number) {
         HELPER(map_lookup_elem, 2, 0, 0),
         HELPER(map_update_elem, 4, 0, 0),
         HELPER(map_delete_elem, 2, 0, 0),
+        HELPER(spin_lock, 1, 0, 0),
+        HELPER(spin_unlock, 1, 0, 0),
         HELPER(ktime_get_ns, 0, 0, 0),
         HELPER(ktime_get_boot_ns, 0, 0, 0),
         HELPER(ktime_get_coarse_ns, 0, 0, 0),

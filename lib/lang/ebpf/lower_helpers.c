@@ -2,7 +2,8 @@
 #include "lang/ebpf/lowering.h"
 
 enum {
-    MOST_TAIL_CALLS = 33
+    MOST_TAIL_CALLS = 33,
+    BYTES_PER_INSTRUCTION_SHIFT = 5,
 };
 
 static void call(struct ebpf_lowering *lowering, struct ir_insn insn) {
@@ -12,14 +13,24 @@ static void call(struct ebpf_lowering *lowering, struct ir_insn insn) {
     ebpf_emit(lowering, insn);
 }
 
-static void charge_for_bytes(struct ebpf_lowering *lowering, unsigned registers) {
-    ir_each_register (reg, registers) {
-        /* Longer ranges are refused, which takes no time. */
-        ebpf_compute(lowering, IR_AND, EBPF_NEW, EBPF_R0 + reg,
-                     ebpf_constant(lowering, 2 * NV_MAX_VALUE_SIZE - 1));
-        ebpf_compute(lowering, IR_SHR, EBPF_NEW, EBPF_NEW, ebpf_constant(lowering, 5));
-        ebpf_charge(lowering, EBPF_NEW);
-    }
+/* No range is longer than the mask, so what it hides is refused at once. */
+static void charge_for_bytes(struct ebpf_lowering *lowering, ir_register size) {
+    ebpf_compute(lowering, IR_AND, EBPF_NEW, size,
+                 ebpf_constant(lowering, 2 * NV_MAX_VALUE_SIZE - 1));
+    ebpf_compute(lowering, IR_SHR, EBPF_NEW, EBPF_NEW,
+                 ebpf_constant(lowering, BYTES_PER_INSTRUCTION_SHIFT));
+    ebpf_charge(lowering, EBPF_NEW);
+}
+
+static void charge_for_value(struct ebpf_lowering *lowering) {
+    uint32_t known = ebpf_known_map(ebpf_origin_now(lowering, BPF_REG_1));
+    uint32_t size = 0;
+    nv_each (map, &lowering->object->maps)
+        if (known == IR_ANY_MAP ? !map->is_global_data
+                                : map == &lowering->object->maps.items[known])
+            size = NV_MAX(size, (map->inner ? map->inner : map)->value_size);
+    if (size >> BYTES_PER_INSTRUCTION_SHIFT)
+        ebpf_charge(lowering, ebpf_constant(lowering, size >> BYTES_PER_INSTRUCTION_SHIFT));
 }
 
 static void call_plainly(struct ebpf_lowering *lowering, uint32_t number) {
@@ -27,7 +38,8 @@ static void call_plainly(struct ebpf_lowering *lowering, uint32_t number) {
     ir_register arguments[5] = {IR_ZERO};
     for (unsigned i = 0; i < helper->arguments; i++)
         arguments[i] = EBPF_R0 + 1 + i;
-    charge_for_bytes(lowering, helper->sizes);
+    ir_each_register (reg, helper->sizes)
+        charge_for_bytes(lowering, EBPF_R0 + reg);
     call(lowering, (struct ir_insn){.immediate = number,
                                     .dst = EBPF_R0,
                                     .a = arguments[0],
@@ -106,6 +118,14 @@ void ebpf_lower_helper(struct ebpf_lowering *lowering, uint32_t number) {
     case BPF_FUNC_tail_call:
         call_tail(lowering);
         break;
+    case BPF_FUNC_map_update_elem:
+        charge_for_value(lowering);
+        call_plainly(lowering, number);
+        break;
+    case BPF_FUNC_spin_lock:
+    case BPF_FUNC_spin_unlock:
+        ebpf_compute(lowering, IR_MOVE, EBPF_R0, IR_ZERO, IR_ZERO);
+        break;
     case BPF_FUNC_get_prandom_u32:
         ebpf_compute(lowering, IR_RANDOM, EBPF_R0, IR_ZERO, IR_ZERO);
         break;
@@ -118,6 +138,8 @@ void ebpf_lower_helper(struct ebpf_lowering *lowering, uint32_t number) {
     case BPF_FUNC_xdp_adjust_head:
     case BPF_FUNC_xdp_adjust_tail:
     case BPF_FUNC_xdp_adjust_meta:
+        ebpf_compute(lowering, IR_LENGTH, EBPF_OLD, IR_ZERO, IR_ZERO);
+        charge_for_bytes(lowering, EBPF_OLD);
         ebpf_emit(lowering, (struct ir_insn){.op = IR_RESIZE,
                                              .immediate = number,
                                              .dst = EBPF_R0,

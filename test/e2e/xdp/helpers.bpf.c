@@ -16,6 +16,18 @@ struct {
     __array(values, int(struct xdp_md *));
 } programs SEC(".maps") = {.values = {[0] = count_down, [2] = leaf}};
 
+struct guarded {
+    struct bpf_spin_lock lock;
+    int count;
+};
+
+struct {
+    __uint(type, BPF_MAP_TYPE_ARRAY);
+    __uint(max_entries, 1);
+    __type(key, __u32);
+    __type(value, struct guarded);
+} guarded SEC(".maps");
+
 __u32 runs;
 __u64 total = 5;
 static const volatile __u8 squares[8] = {0, 1, 4, 9, 16, 25, 36, 49};
@@ -54,16 +66,6 @@ __noinline int twice(int number) {
     return 2 * number;
 }
 
-static int use_metadata(struct xdp_md *context, int first, int second) {
-    int status = bpf_xdp_adjust_meta(context, first);
-    __u32 *word = (void *)(long)context->data_meta;
-    if ((void *)(word + 1) <= (void *)(long)context->data)
-        *word = 0x5a;
-    status = status * 64 + bpf_xdp_adjust_head(context, second);
-    word = (void *)(long)context->data_meta;
-    return status * 256 + ((void *)(word + 1) <= (void *)(long)context->data ? *word : 1);
-}
-
 /* New bytes are the kernel's old ones, but zeros in netvm. */
 static int push(struct xdp_md *context, int delta) {
     const __u8 zero = 0;
@@ -91,9 +93,6 @@ SEC("xdp") int helpers(struct xdp_md *context) {
     case 2:
         if (first >= 0 && !bpf_xdp_adjust_head(context, first))
             result = bpf_xdp_adjust_head(context, -first);
-        break;
-    case 3:
-        result = use_metadata(context, first, second);
         break;
     case 4:
         result = bpf_xdp_load_bytes(context, first, words, 7) ?: words[0];
@@ -124,6 +123,15 @@ SEC("xdp") int helpers(struct xdp_md *context) {
         break;
     case 11:
         return bpf_redirect(1, first);
+    case 3: {
+        struct guarded *value = bpf_map_lookup_elem(&guarded, &first);
+        if (!value)
+            return XDP_ABORTED;
+        bpf_spin_lock(&value->lock);
+        result = value->count += second;
+        bpf_spin_unlock(&value->lock);
+        break;
+    }
     }
     return finish(context, result);
 }
