@@ -2,8 +2,17 @@
 #include "base/text.h"
 #include "cli.h"
 #include "graph/precompiled.h"
+#include "xdp/kernel_filter.h"
 
 #include <stdio.h>
+
+static void check_offloads(const struct nv_graph *graph) {
+    nv_each (node, &graph->nodes) {
+        struct nv_xdp_result result = {0};
+        nv_compile_port_filter(*node, &(struct nv_xdp_filter){.longest = UINT16_MAX}, &result);
+        nv_xdp_result_free(&result);
+    }
+}
 
 static bool check_config(const char *path, char *const *overrides, size_t override_count,
                          struct nv_error *error) {
@@ -11,8 +20,10 @@ static bool check_config(const char *path, char *const *overrides, size_t overri
     struct nv_graph graph = {.stopping = &never};
     bool valid = nv_graph_load_config(&graph, path, overrides, override_count, error) &&
                  nv_graph_finish(&graph, NV_TO_CHECK, error);
-    if (valid)
+    if (valid) {
         nv_graph_check_images(&graph);
+        check_offloads(&graph);
+    }
     nv_graph_free(&graph);
     return valid;
 }

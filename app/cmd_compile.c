@@ -45,7 +45,7 @@ static bool translate(const struct compile_request *request, nv_buffer *output,
     if (request->form < FORM_ASSEMBLY)
         return compile_portably(request, output, error);
     if (is_for_xdp(request))
-        return nv_fail(error, "--target xdp: this version compiles only for CPUs");
+        return compile_for_xdp(request, output, error);
     return compile_for_cpu(request, output, error);
 }
 
@@ -68,6 +68,8 @@ static void check_usage(const struct command *command, const struct compile_requ
     if (is_binary && strcmp(request->output_path, "-") == 0 && isatty(STDOUT_FILENO))
         usage_error(command, "%s is not for a terminal; name a file, or use --emit",
                     forms[request->form]);
+    if (is_for_xdp(request) && request->form == FORM_ASSEMBLY)
+        usage_error(command, "--target xdp makes an object; `llvm-objdump -d` shows its code");
     if (is_config(request->path) && request->netpdl)
         usage_error(command, "--netpdl goes with a program; a config has the key \"netpdl\"");
     if (is_config(request->path) && request->form != FORM_OBJECT)
@@ -114,8 +116,8 @@ const struct command compile_command = {
         "\n"
         "  --emit FORM      netil, bytecode, ir, asm or object; by default what FILE's\n"
         "                   extension says (.netil .asm .ir .s .o), or else bytecode\n"
-        "  --target TARGET  x86_64, x86_64-v3, aarch64 or aarch64-v8.1; it makes object\n"
-        "                   the default form\n"
+        "  --target TARGET  x86_64, x86_64-v3, aarch64, aarch64-v8.1, or xdp for the Linux\n"
+        "                   kernel; it makes object the default form\n"
         "  --netpdl FILE    the protocol database of a NetPFL or Phonepl program\n"
         "  -o FILE          - is standard output\n",
     .short_options = ":ho:",

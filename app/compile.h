@@ -24,3 +24,7 @@ struct compile_request {
 /* Appends assembly or an object for a CPU to `output`. */
 bool compile_for_cpu(const struct compile_request *request, nv_buffer *output,
                      struct nv_error *error);
+
+/* Fills `output` with an object for the kernel. */
+bool compile_for_xdp(const struct compile_request *request, nv_buffer *output,
+                     struct nv_error *error);

@@ -9,6 +9,7 @@ netvm_sources = files(
   'cmd_run.c',
   'cmd_traffic.c',
   'compile_cpu.c',
+  'compile_xdp.c',
   'ctl_placement.c',
   'ctl_table.c',
   'ctl_watch.c',

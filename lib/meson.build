@@ -3,7 +3,7 @@ lib_include = include_directories('.', '../include')
 # Each folder uses only those before it.
 foreach folder : [
   'base', 'ir', 'lang', 'interp', 'jit', 'capture', 'sampler', 'monitor', 'vi', 'vi/wire', 'ports',
-  'maps', 'graph', 'runtime', 'control', 'traffic', 'api', 'client',
+  'maps', 'graph', 'xdp', 'runtime', 'control', 'traffic', 'api', 'client',
 ]
   subdir(folder)
 endforeach
@@ -49,7 +49,7 @@ runtime_deps += interface_deps + coprocessor_deps
 runtime_library = static_library(
   'runtime',
   coprocessor_sources + ports_sources + interface_sources + maps_sources + graph_sources
-    + runtime_sources + control_sources + traffic_sources,
+    + xdp_sources + runtime_sources + control_sources + traffic_sources,
   include_directories: coprocessor_include,
   # For rte_hash's bulk lookups by hash, which later releases made stable.
   c_args: '-DALLOW_EXPERIMENTAL_API',

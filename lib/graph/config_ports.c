@@ -38,7 +38,8 @@ static bool parse_capture(const json_t *object, const char *config_path,
 
 static bool parse_interface(const json_t *object, struct nv_interface_spec *spec,
                             struct nv_error *error) {
-    static const char *const keys[] = {"interface", "driver", "promiscuous", "lcore", NULL};
+    static const char *const keys[] = {"interface", "driver", "promiscuous",
+                                       "offload",   "lcore",  NULL};
     static const char *const drivers[] = {"auto", "af_xdp", "af_packet", NULL};
     const char *name = "";
     int driver = NV_INTERFACE_AUTO;
@@ -46,6 +47,7 @@ static bool parse_interface(const json_t *object, struct nv_interface_spec *spec
     if (!nv_json_check_keys(object, keys, error) ||
         !nonempty_string(object, "interface", &name, error) ||
         !nv_json_choice(object, "driver", drivers, &driver, error) ||
+        !nv_json_bool(object, "offload", &spec->offload, error) ||
         !nv_json_bool(object, "promiscuous", &spec->promiscuous, error))
         return false;
     if (strlen(name) >= IF_NAMESIZE)

@@ -33,7 +33,7 @@ struct nv_capture_spec {
 struct nv_interface_spec {
     char *name;
     enum nv_interface_driver driver;
-    bool promiscuous;
+    bool promiscuous, offload;
     /* Receive copies and leave the host's own traffic alone, as tcpdump does. */
     bool observe;
 };

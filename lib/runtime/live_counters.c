@@ -1,5 +1,6 @@
 /* What a pipeline publishes while it runs. app/top/rates.c reads it by these names. */
 #include "ports/device_lookup.h"
+#include "runtime/kernel_filters.h"
 #include "runtime/monitor.h"
 
 #include <rte_ring.h>
@@ -59,6 +60,17 @@ static void list_worker(struct nv_monitor *monitor, const struct nv_worker *work
         NV_BULLETIN_ADD(bulletin, &source->received, "ports", source->node->name, "rx_packets");
 }
 
+struct listed_port {
+    struct nv_bulletin_writer *bulletin;
+    const char *name;
+};
+
+static void list_kernel_drop(void *context, const char *key, const uint64_t *count) {
+    const struct listed_port *port = context;
+    NV_BULLETIN_ADD(port->bulletin, count, "ports", port->name, "rx_packets");
+    list_drop(port->bulletin, key, count);
+}
+
 static void list_port(struct nv_monitor *monitor, const struct nv_node *node) {
     static const uint64_t none;
     struct nv_bulletin_writer *bulletin = &monitor->bulletin;
@@ -79,6 +91,8 @@ static void list_port(struct nv_monitor *monitor, const struct nv_node *node) {
     NV_BULLETIN_ADD(bulletin, &live->totals.rx_missed, "ports", node->name, "rx_missed");
     NV_BULLETIN_ADD(bulletin, &live->totals.rx_errors, "ports", node->name, "rx_errors");
     nv_visit_port_drops(node, &live->totals, list_drop, bulletin);
+    nv_visit_kernel_drops(&monitor->pipeline->ports[node->index], list_kernel_drop,
+                          &(struct listed_port){bulletin, node->name});
 }
 
 static void list_program_counters(struct nv_bulletin_writer *bulletin, const struct nv_pe *pe) {
@@ -155,6 +169,7 @@ static void refresh_port(const struct nv_pipeline *pipeline, const struct nv_nod
     int64_t sent = 0;
     nv_each (edge, &pipeline->edges)
         sent += (*edge)->to == node ? (int64_t)nv_peek(&(*edge)->passed) : 0;
+    nv_read_kernel_drops(&pipeline->ports[node->index]);
     if (!live->is_spared) {
         nv_read_port_totals(port, &live->totals);
         nv_subtract_totals(&live->totals, &pipeline->ports[node->index].inherited);

@@ -2,6 +2,7 @@
 #include "base/clock.h"
 #include "base/memory.h"
 #include "interp/interp.h"
+#include "runtime/kernel_filters.h"
 #include "runtime/maps.h"
 #include "runtime/reload.h"
 
@@ -164,9 +165,9 @@ bool nv_pipeline_prepare(struct nv_pipeline *pipeline, struct nv_error *error) {
         if (pipeline->workers[number] && !launch(pipeline->workers[number], error))
             return false;
     /* What cannot be undone comes last. */
-    return nv_monitor_create(pipeline, error) && start_ports(pipeline, false, error) &&
-           nv_coprocessors_start(pipeline, error) && nv_scribe_start(pipeline, error) &&
-           start_ports(pipeline, true, error);
+    return nv_load_kernel_filters(pipeline, error) && nv_monitor_create(pipeline, error) &&
+           start_ports(pipeline, false, error) && nv_coprocessors_start(pipeline, error) &&
+           nv_scribe_start(pipeline, error) && start_ports(pipeline, true, error);
 }
 
 bool nv_pipeline_start(struct nv_pipeline *pipeline, struct nv_error *error) {
@@ -393,6 +394,7 @@ void nv_pipeline_destroy(struct nv_pipeline *pipeline) {
     close_ports(pipeline);
     nv_applications_destroy(pipeline);
     nv_scribe_stop(pipeline, NULL);
+    nv_free_kernel_filters(pipeline);
     nv_coprocessors_destroy(pipeline);
     nv_each (node, &pipeline->graph->nodes)
         nv_pes_destroy(pipeline, *node);

@@ -183,6 +183,7 @@ struct nv_port_slot {
     bool is_borrowed; /* another pipeline closes it */
     struct nv_node *origin; /* that it was opened for, if its graph has gone */
     json_t *measurement;
+    struct nv_kernel_filter *filter; /* see kernel_filters.h */
 };
 
 struct nv_shards {

@@ -1,6 +1,7 @@
 /* Gathers the workers' counters into the document that docs/statistics.md describes. */
 #include "base/clock.h"
 #include "runtime/engine.h"
+#include "runtime/kernel_filters.h"
 #include "runtime/maps.h"
 #include "vi/agent.h"
 
@@ -38,6 +39,13 @@ static void add_drops(void *context, const char *key, const uint64_t *count) {
     report->dropped += *count;
 }
 
+static uint64_t report_kernel_drops(struct report *report, const struct nv_port_slot *slot) {
+    uint64_t before = report->dropped;
+    nv_read_kernel_drops(slot);
+    nv_visit_kernel_drops(slot, add_drops, report);
+    return report->dropped - before;
+}
+
 static void report_port(struct report *report, const struct nv_node *node) {
     const struct nv_pipeline *pipeline = report->pipeline;
     const struct nv_port_slot *slot = &pipeline->ports[node->index];
@@ -62,6 +70,8 @@ static void report_port(struct report *report, const struct nv_node *node) {
     for (int reason = 0; reason < NV_TX_DROP_COUNT; reason++)
         sent -= totals->tx_dropped[reason];
     nv_visit_port_drops(node, totals, add_drops, report);
+    uint64_t filtered = report_kernel_drops(report, slot);
+    received += filtered;
     report->received += received;
     report->sent += sent;
     put(report, report->ports, node->name,
@@ -71,9 +81,9 @@ static void report_port(struct report *report, const struct nv_node *node) {
                   "rx_missed", number(totals->rx_missed), "rx_no_buffer",
                   number(totals->rx_no_buffer), "rx_errors", number(totals->rx_errors), "tx_errors",
                   number(totals->tx_errors)));
-    if (node->port.device.offload)
+    if (node->port.device.offload || node->port.interface.offload)
         put(report, json_object_get(report->ports, node->name), "rx_filtered",
-            json_integer(number(totals->rx_filtered)));
+            json_integer(number(totals->rx_filtered + filtered)));
     for (int event = 0; nv_node_is(node, NV_PORT_VI) && event < NV_WIRE_EVENTS; event++)
         put(report, json_object_get(report->ports, node->name), nv_wire_event_names[event],
             json_integer(number(totals->wire_events[event])));

@@ -174,7 +174,6 @@ def test_compile_emits_each_form():
     assert " T netvm_push" in subprocess.check_output(["nm", "a.o"], text=True)
     assert "store.packet.32" in Path("a.ir").read_text()
     assert Path("a.s").read_text().count("\tjb\t") == 1, "eight accesses share one bounds check"
-    assert "only for CPUs" in refusal("compile", program, "--target", "xdp", "-o", "b.o")
     assert "also the input" in refusal("compile", program, "-o", program)
 
 

@@ -2,6 +2,7 @@
 #include "base/log.h"
 #include "ports/interface/driver.h"
 #include "ports/interface/packet_ring.h"
+#include "ports/interface/xdp_socket.h"
 
 #include <errno.h>
 #include <linux/filter.h>
@@ -163,6 +164,7 @@ static void read_totals(struct nv_port *port, struct nv_port_totals *totals) {
 
 static void close_port(struct nv_port *port) {
     struct af_packet *self = (struct af_packet *)port;
+    nv_xdp_program_detach(&self->interface.program);
     nv_packet_ring_close(&self->ring);
     for (uint16_t i = 0; i < self->sender_count; i++)
         close(self->senders[i]);
@@ -210,6 +212,22 @@ static bool refuse_own_frames(struct af_packet *self, struct nv_error *error) {
                                      NV_AF_PACKET_CAPABILITIES ",cap_net_admin");
 }
 
+/* Takes the interface's hook, for a filter to come. */
+static bool prepare_offload(struct af_packet *self, const struct nv_port_spec *spec,
+                            struct nv_error *error) {
+    const struct nv_netdev *netdev = &self->interface.netdev;
+    self->interface.program.multi_buffer = netdev->mtu > NV_XDP_SINGLE_BUFFER_MTU;
+    if (!nv_xdp_program_attach(&self->interface.program, netdev, error))
+        return false;
+    if (netdev->strips_tags)
+        nv_warn(
+            "%s: VLAN offload on %s hides tags from the filter in the kernel; for tagged traffic "
+            "run `sudo ethtool -K %s rxvlan off`%s",
+            spec->name, netdev->name, netdev->name,
+            netdev->veth ? " and turn off txvlan at its peer" : "");
+    return true;
+}
+
 static bool open_sockets(struct af_packet *self, const struct nv_port_request *request,
                          struct nv_error *error) {
     const struct nv_netdev *netdev = &self->interface.netdev;
@@ -218,7 +236,8 @@ static bool open_sockets(struct af_packet *self, const struct nv_port_request *r
     if (!request->receives)
         return true;
     bool observe = request->spec->interface.observe;
-    if (!nv_packet_ring_open(&self->ring, netdev, observe, error))
+    if (!nv_packet_ring_open(&self->ring, netdev, observe, error) ||
+        (request->spec->interface.offload && !prepare_offload(self, request->spec, error)))
         return false;
     return !netdev->loopback || observe || refuse_own_frames(self, error);
 }

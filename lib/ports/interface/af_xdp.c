@@ -1,7 +1,6 @@
 /* The AF_XDP driver: a socket on every receive queue of the interface, polled in turn. */
 #include "base/log.h"
 #include "ports/interface/offload.h"
-#include "ports/interface/xdp_program.h"
 #include "ports/interface/xdp_socket.h"
 
 #include <errno.h>
@@ -17,7 +16,6 @@ enum {
 
 struct af_xdp {
     struct nv_interface interface;
-    struct nv_xdp_program program;
     uint32_t socket_count;
     bool link_down[NV_MAX_QUEUES]; /* as each transmit queue last found it */
     alignas(RTE_CACHE_LINE_SIZE) uint32_t next_to_poll;
@@ -117,7 +115,7 @@ static uint16_t transmit(struct nv_port *port, uint16_t queue, struct rte_mbuf *
 static bool start(struct nv_port *port, struct nv_error *error) {
     struct af_xdp *self = (struct af_xdp *)port;
     for (uint32_t queue = 0; port->rx_queues && queue < self->socket_count; queue++)
-        if (!nv_xdp_program_redirect(&self->program, &self->interface.netdev, queue,
+        if (!nv_xdp_program_redirect(&self->interface.program, &self->interface.netdev, queue,
                                      self->sockets[queue].fd, error))
             return false;
     return nv_interface_start(&self->interface, error);
@@ -135,7 +133,7 @@ static void read_totals(struct nv_port *port, struct nv_port_totals *totals) {
 
 static void close_port(struct nv_port *port) {
     struct af_xdp *self = (struct af_xdp *)port;
-    nv_xdp_program_detach(&self->program);
+    nv_xdp_program_detach(&self->interface.program);
     for (uint32_t queue = 0; queue < self->socket_count; queue++)
         nv_xdp_socket_close(&self->sockets[queue]);
     nv_interface_free(&self->interface);
@@ -167,7 +165,7 @@ static bool check_suitable(const struct nv_netdev *netdev, struct nv_error *erro
 static bool check_offloads(const struct af_xdp *self, const struct nv_port_spec *spec,
                            struct nv_error *error) {
     const struct nv_netdev *netdev = &self->interface.netdev;
-    if (!netdev->software || (netdev->veth && self->program.native))
+    if (!netdev->software || (netdev->veth && self->interface.program.native))
         return true;
     nv_error_set(error,
                  "on %s, XDP would get the frames of local senders unsegmented and with "
@@ -198,12 +196,14 @@ static bool open_sockets(struct af_xdp *self, const struct nv_port_request *requ
     const struct nv_netdev *netdev = &self->interface.netdev;
     struct nv_xdp_socket_plan plan = {.multi_buffer = netdev->mtu > NV_XDP_SINGLE_BUFFER_MTU};
     if (request->receives) {
-        if (!nv_xdp_program_attach(&self->program, netdev, plan.multi_buffer, error) ||
+        self->interface.program = (struct nv_xdp_program){.multi_buffer = plan.multi_buffer,
+                                                          .sockets = netdev->rx_queues};
+        if (!nv_xdp_program_attach(&self->interface.program, netdev, error) ||
             !check_offloads(self, request->spec, error))
             return false;
         plan.rx_buffers = rx_buffers_for(netdev->rx_queues);
         /* Zero-copy takes over the queue both ways, and only a native program can feed it. */
-        plan.try_zero_copy = self->program.native;
+        plan.try_zero_copy = self->interface.program.native;
     }
     for (; plan.queue < self->socket_count; plan.queue++) {
         plan.sends = plan.queue < self->interface.port.tx_queues;

@@ -1,7 +1,7 @@
 /* What the AF_XDP and AF_PACKET drivers share. A driver's state starts with an nv_interface. */
 #pragma once
 
-#include "ports/interface/netdev.h"
+#include "ports/interface/xdp_program.h"
 #include "ports/port.h"
 
 #include <stdalign.h>
@@ -14,7 +14,8 @@ struct nv_queue_totals {
 struct nv_interface {
     struct nv_port port;
     struct nv_netdev netdev;
-    struct rte_mempool *pool; /* NULL unless the port receives */
+    struct nv_xdp_program program; /* attached for AF_XDP, or for `offload` */
+    struct rte_mempool *pool;      /* NULL unless the port receives */
     bool promiscuous;
     int membership_fd; /* the interface is promiscuous for as long as this is open */
     uint32_t nic_missed_before;
@@ -59,6 +60,7 @@ void nv_append_privilege_cure(struct nv_error *error, const char *capabilities);
 
 #define NV_AF_PACKET_CAPABILITIES "cap_net_raw"
 #define NV_AF_XDP_CAPABILITIES "cap_net_raw,cap_net_admin,cap_bpf,cap_ipc_lock"
+#define NV_OFFLOAD_CAPABILITIES NV_AF_XDP_CAPABILITIES ",cap_perfmon"
 
 /* An AF_PACKET socket that receives nothing until it is bound to a protocol, or -1. */
 int nv_packet_socket(const struct nv_netdev *netdev, struct nv_error *error);
