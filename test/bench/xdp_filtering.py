@@ -9,6 +9,7 @@ import struct
 import subprocess
 from pathlib import Path
 
+from ebpf_assembly import assemble, write_object
 from kernel_xdp import DROP, PASS, KernelXdp, why_unavailable
 from measuring import CPUS, ROOT, Row, WrongResult, compare
 
@@ -44,7 +45,8 @@ def make_traffic(rules: dict[str, list[bytes]]) -> list[tuple[bytes, int]]:
     return [(frame(tcp, host), PASS), (frame(udp, host), PASS), (frame(tcp, host6), PASS),
             (frame(udp, host, tag=b"\x81\x00\x00\x07"), PASS),
             (frame(tcp, host, mac=rules["filter_ethernet"][0]), DROP),
-            (frame(udp, rules["filter_ipv4"][0]), DROP), (frame(tcp, rules["filter_ipv6"][0]), DROP),
+            (frame(udp, rules["filter_ipv4"][0]), DROP),
+            (frame(tcp, rules["filter_ipv6"][0]), DROP),
             (frame(tcp, host, port=rules["filter_ports"][0][:2]), DROP)]
 
 
@@ -81,14 +83,20 @@ def xdp_filter() -> Row:
 
         if why_unavailable():
             return compare(PEER, 1, ours, None)
-        with KernelXdp(path) as kernel:
+        empty_path = write_object("empty.o", assemble("mov %r0, 2; exit"))
+        with KernelXdp(path) as kernel, KernelXdp(empty_path) as empty:
             for name, keys in rules.items():
                 for key in keys:
                     kernel.update(name, key, struct.pack("=Q", EVERY_FLAG))
             if any(kernel.run(packet).verdict != verdict for packet, verdict in traffic):
                 raise WrongResult("the kernel gave another verdict")
-            return compare(PEER, 1, ours, lambda: 1000 / statistics.mean(
-                kernel.nanoseconds(packet, REPEAT) for packet, _ in traffic))
+
+            def theirs() -> float:
+                """What an empty program takes is the test's own loop, and is not counted."""
+                whole = statistics.mean(kernel.nanoseconds(packet, REPEAT) for packet, _ in traffic)
+                return 1000 / (whole - empty.nanoseconds(traffic[0][0], REPEAT))
+
+            return compare(PEER, 1, ours, theirs)
 
 
 BENCHMARKS = {"xdp": xdp_filter}

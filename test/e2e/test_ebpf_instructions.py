@@ -176,7 +176,7 @@ def as_functions(bodies):
     return start + assemble("mov %r0, 0; exit")
 
 
-@pytest.mark.skipif(not CONFORMANCE, reason="set NETVM_BPF_CONFORMANCE to a copy of bpf_conformance")
+@pytest.mark.skipif(not CONFORMANCE, reason="NETVM_BPF_CONFORMANCE names no copy of the suite")
 @on_both_engines
 def test_the_conformance_suite(engine):
     paths = sorted(Path(CONFORMANCE).glob("tests/*.data"))
@@ -287,7 +287,7 @@ class RandomProgram:
 @on_both_engines
 def test_random_programs_give_what_the_kernel_gives(engine):
     programs = {f"seed{seed}": RandomProgram(seed) for seed in range(SEEDS)}
-    outputs = outputs_of({name: (each.code, each.frames) for name, each in programs.items()}, engine)
+    outputs = outputs_of({name: (one.code, one.frames) for name, one in programs.items()}, engine)
     for name, program in programs.items():
         with kernel_xdp.KernelXdp(f"{name}.o") as kernel:
             assert outputs[name] == [kernel.run(frame).data for frame in program.frames], name

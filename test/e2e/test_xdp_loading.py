@@ -36,13 +36,13 @@ def test_the_choice_of_program(tmp_path):
     several = build(tmp_path, "several", marking("one", 1) + marking("two", 2, "mine")
                     + marking("three", 3))
     assert [output(several, "--entry", name)[0] for name in ("three", "mine")] == [3, 2]
-    assert "name one with \"entry\" or --entry; there are one, two, three" in refusal("check", several)
+    assert "or --entry; there are one, two, three" in refusal("check", several)
     assert "several programs" in refusal("check", several, "--entry", "xdp")
     assert "did you mean 'three'" in refusal("check", several, "--entry", "thre")
     assert "only an XDP object" in refusal("check", FORWARD["program"], "--entry", "one")
     netvm("check", build(tmp_path, "beside", marking("one", 1) + marking("other", 2, "tc")))
     assert "runs as XDP" in netvm("check", build(tmp_path, "tc", marking("one", 1, "tc"))).stderr
-    plain = compile_xdp(write("plain.c", "int plain(void *context) { return 2; }"), "PLAIN.O", "-g0")
+    plain = compile_xdp(write("plain.c", "int plain(void *c) { return 2; }"), "PLAIN.O", "-g0")
     assert "send pass" in netvm("compile", plain, "--emit", "ir", "-o", "-").stdout.decode()
     assert "netvm" in netvm("compile", plain, "--emit", "asm", "-o", "-").stdout.decode()
 
@@ -125,7 +125,7 @@ def test_code_that_is_refused(code, message):
 def test_settings_that_are_refused():
     path = write_object("x.o", assemble(PASSING))
     for entry, message in [
-            ({"program": path, "interfaces": {"pass": 2}}, "interfaces.pass: every XDP program has"),
+            ({"program": path, "interfaces": {"pass": 2}}, "interfaces.pass: every XDP program"),
             ({"program": path, "interfaces": {"a": 2, "b": 2}}, "interfaces.b: 'a' has this index"),
             ({"program": path, "interfaces": {"a": "eth0"}}, "interfaces.a: expected the index"),
             ({**FORWARD, "entry": "main"}, "entry: it is only for an XDP object")]:

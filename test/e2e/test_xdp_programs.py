@@ -94,7 +94,8 @@ def test_what_the_kernel_would_refuse_is_a_fault_at_its_line(engine, compiled):
 @on_both_engines
 def test_long_packets_verdicts_and_addresses(engine, compiled):
     offsets = range(2036, 2052)
-    frames = [*(probe(1, n, CHAINED) for n in offsets), probe(16), *(probe(18, n) for n in range(6))]
+    frames = [*(probe(1, n, CHAINED) for n in offsets), probe(16),
+              *(probe(18, n) for n in range(6))]
     sent, stats, _ = run(compiled("faults"), frames, engine)
     assert sent[:16] == [frame[:n] + bytes(range(1, 9)) + frame[n + 8:]
                          for n, frame in zip(offsets, frames)]
@@ -131,7 +132,8 @@ def helper_calls():
 @pytest.mark.skipif(kernel_version() < (6, 13), reason="before Linux 6.13, bpf_csum_diff differs")
 @on_both_engines
 def test_helpers_and_calls_give_what_the_kernel_gives(engine, compiled):
-    result = assert_as_kernel({"x": Case(compiled("helpers"), helper_calls(), "helpers")}, engine)["x"]
+    result = assert_as_kernel({"x": Case(compiled("helpers"), helper_calls(), "helpers")},
+                              engine)["x"]
     assert {verdict for verdict, _ in result.sent.values()} == {PASS, TX, REDIRECT}
     assert struct.pack("<I", 33) + call(6)[4:] in [data for _, data in result.sent.values()]
 
@@ -158,7 +160,8 @@ def test_metadata_stays_in_front_of_the_packet(engine, tmp_path):
     cases = {(0, 0): (0, 0, 0, 0), (-4, 0): (0, 0, 4, 77), (-32, 20): (0, 0, 32, 77),
              (-8, -208): (0, 0, 8, 77), (-8, -209): (0, -22, 8, 77), (-216, 0): (0, 0, 216, 77),
              (-220, 0): (-22, 0, 0, 0), (4, 0): (-22, 0, 0, 0), (-3, 0): (-13, 0, 0, 0)}
-    sent, *_ = run(build(tmp_path, "metadata", METADATA), [call(0, *each) for each in cases], engine)
+    path = build(tmp_path, "metadata", METADATA)
+    sent, *_ = run(path, [call(0, *case) for case in cases], engine)
     assert [struct.unpack_from("<4i", frame) for frame in sent] == list(cases.values())
 
 
