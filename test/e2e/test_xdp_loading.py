@@ -98,6 +98,14 @@ def test_definitions_that_are_refused(tmp_path):
         assert message in refusal("check", build(tmp_path, "y", source + marking("p", 1), *options))
 
 
+@needs_clang
+def test_a_sound_program_gets_no_warning(tmp_path):
+    maps = "".join(declare(f"m{i}", "HASH", 1, "__u32", "__u32") for i in range(12))
+    lookups = " + ".join(f"!bpf_map_lookup_elem(&m{i}, &key)" for i in range(12))
+    path = build(tmp_path, "x", maps + program("p", f"__u32 key = 0; return {lookups};"))
+    assert netvm("check", path).stderr == ""
+
+
 def chain_of_calls(depth, calls):
     return "".join(f"f{n}: " + f"call local f{n + 1};" * calls + "exit;" for n in range(depth)) + (
         f"f{depth}: {PASSING}")

@@ -5,6 +5,10 @@ static void fault(struct ebpf_lowering *lowering, const char *name) {
     ebpf_emit(lowering, (struct ir_insn){.op = IR_DROP, .reason = EBPF_FAULTS(lowering, name)});
 }
 
+static int32_t offset_of(const struct ir_insn *access) {
+    return access->op == IR_LOOKUP ? 0 : (int32_t)access->immediate;
+}
+
 static void load_field(struct ebpf_lowering *lowering, ir_register dst, uint32_t offset) {
     ir_register start = ebpf_constant(lowering, IR_PACKET_ADDRESS);
     switch (offset) {
@@ -34,16 +38,21 @@ static void access_context(struct ebpf_lowering *lowering, struct ebpf_origin or
                            const struct ir_insn *access) {
     uint32_t jumps[sizeof(struct xdp_md) / sizeof(uint32_t)];
     uint32_t count = 0;
-    uint32_t known = ebpf_known_address(origin, (int32_t)access->immediate);
+    uint32_t known = ebpf_known_address(origin, offset_of(access));
     bool is_valid = access->op == IR_PEEK && access->width == sizeof(uint32_t);
+    uint32_t field = known - IR_CONTEXT_ADDRESS;
+    if (is_valid && origin.kinds == EBPF_CONTEXT && field < sizeof(struct xdp_md) &&
+        field % sizeof(uint32_t) == 0) {
+        load_field(lowering, access->dst, field);
+        return;
+    }
     for (uint32_t offset = 0; is_valid && offset < sizeof(struct xdp_md);
          offset += sizeof(uint32_t)) {
         if (known && known != IR_CONTEXT_ADDRESS + offset)
             continue;
-        uint32_t other =
-            ebpf_branch(lowering, access->a, IR_NE,
-                        ebpf_constant(lowering, (uint64_t)IR_CONTEXT_ADDRESS + offset -
-                                                    (uint64_t)(int32_t)access->immediate));
+        uint32_t other = ebpf_branch(lowering, access->a, IR_NE,
+                                     ebpf_constant(lowering, (uint64_t)IR_CONTEXT_ADDRESS + offset -
+                                                                 (uint64_t)offset_of(access)));
         load_field(lowering, access->dst, offset);
         jumps[count++] = ebpf_jump(lowering);
         ebpf_land_here(lowering, other);
@@ -66,7 +75,7 @@ static void access_area(struct ebpf_lowering *lowering, struct ebpf_origin origi
                                           : 0;
     access.reason = EBPF_FAULTS(lowering, names[area], "null_pointer", "read_only");
     uint32_t known =
-        origin.kinds == EBPF_STACK ? ebpf_known_address(origin, (int32_t)access.immediate) : 0;
+        origin.kinds == EBPF_STACK ? ebpf_known_address(origin, offset_of(&access)) : 0;
     if (known && known - IR_STACK_ADDRESS > access.target - access.width)
         ebpf_warn(lowering, "the address lies outside the stack");
     ebpf_emit(lowering, access);
@@ -76,7 +85,7 @@ static void access_area(struct ebpf_lowering *lowering, struct ebpf_origin origi
 static uint32_t skip_from(struct ebpf_lowering *lowering, const struct ir_insn *access,
                           uint64_t end) {
     ebpf_compute(lowering, IR_ADD64, EBPF_ADDRESS, access->a,
-                 ebpf_constant(lowering, (uint64_t)(int32_t)access->immediate));
+                 ebpf_constant(lowering, (uint64_t)offset_of(access)));
     return ebpf_branch(lowering, EBPF_ADDRESS, IR_GE, ebpf_constant(lowering, end));
 }
 
