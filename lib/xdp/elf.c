@@ -15,20 +15,20 @@ static const struct {
     uint32_t type, flags, entry_size;
     enum xdp_section link, subject;
 } kinds[XDP_SECTION_COUNT] = {
-    [XDP_SECTION_TEXT] = {".text", SHT_PROGBITS, SHF_ALLOC | SHF_EXECINSTR},
-    [XDP_SECTION_ENTRIES] = {NULL, SHT_PROGBITS, SHF_ALLOC | SHF_EXECINSTR},
-    [XDP_SECTION_MAPS] = {".maps", SHT_PROGBITS, SHF_ALLOC | SHF_WRITE},
-    [XDP_SECTION_DATA] = {".data", SHT_PROGBITS, SHF_ALLOC | SHF_WRITE},
-    [XDP_SECTION_BSS] = {".bss", SHT_NOBITS, SHF_ALLOC | SHF_WRITE},
-    [XDP_SECTION_RODATA] = {".rodata", SHT_PROGBITS, SHF_ALLOC},
+    [XDP_SECTION_TEXT] = {".text", .type = SHT_PROGBITS, SHF_ALLOC | SHF_EXECINSTR},
+    [XDP_SECTION_ENTRIES] = {NULL, .type = SHT_PROGBITS, SHF_ALLOC | SHF_EXECINSTR},
+    [XDP_SECTION_MAPS] = {".maps", .type = SHT_PROGBITS, SHF_ALLOC | SHF_WRITE},
+    [XDP_SECTION_DATA] = {".data", .type = SHT_PROGBITS, SHF_ALLOC | SHF_WRITE},
+    [XDP_SECTION_BSS] = {".bss", .type = SHT_NOBITS, SHF_ALLOC | SHF_WRITE},
+    [XDP_SECTION_RODATA] = {".rodata", .type = SHT_PROGBITS, SHF_ALLOC},
     [XDP_SECTION_TEXT_RELOCATIONS] = {".rel.text", SHT_REL, SHF_INFO_LINK, sizeof(Elf64_Rel),
                                       XDP_SECTION_SYMBOLS, XDP_SECTION_TEXT},
     [XDP_SECTION_ENTRY_RELOCATIONS] = {".relxdp", SHT_REL, SHF_INFO_LINK, sizeof(Elf64_Rel),
                                        XDP_SECTION_SYMBOLS, XDP_SECTION_ENTRIES},
-    [XDP_SECTION_BTF] = {".BTF", SHT_PROGBITS},
-    [XDP_SECTION_BTF_EXT] = {".BTF.ext", SHT_PROGBITS},
-    [XDP_SECTION_SYMBOLS] = {".symtab", SHT_SYMTAB, 0, sizeof(Elf64_Sym), XDP_SECTION_STRINGS},
-    [XDP_SECTION_STRINGS] = {".strtab", SHT_STRTAB},
+    [XDP_SECTION_BTF] = {".BTF", .type = SHT_PROGBITS},
+    [XDP_SECTION_BTF_EXT] = {".BTF.ext", .type = SHT_PROGBITS},
+    [XDP_SECTION_SYMBOLS] = {".symtab", .type = SHT_SYMTAB, 0, sizeof(Elf64_Sym), XDP_SECTION_STRINGS},
+    [XDP_SECTION_STRINGS] = {".strtab", .type = SHT_STRTAB},
 };
 
 static void pad_to(nv_buffer *buffer, size_t size) {

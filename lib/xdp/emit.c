@@ -1,5 +1,5 @@
 /* The parts: each step's instructions, and the ways in and out. */
-#include "xdp/registers.h"
+#include "xdp/emitter.h"
 
 #include <endian.h>
 #include <stdlib.h>
@@ -10,57 +10,36 @@ enum {
     GATE = BPF_REG_3,
 };
 
-/* A jump whose target is not emitted yet: a step of this part, or a return of `value`. */
-struct jump {
-    uint32_t insn, value;
-    bool returns;
-};
-
-struct emitter {
-    struct xdp_registers registers;
-    struct xdp_object *object;
-    const struct xdp_frame *frame;
-    bool has_packet;  /* in DATA and DATA_END */
-    uint32_t checked; /* bytes that it is known to have */
-    NV_VECTOR(struct jump) jumps;
-    NV_VECTOR(uint32_t) starts; /* the first instruction of each step so far */
-};
-
-struct pointer {
-    xdp_register base;
-    int32_t offset;
-};
-
-static struct jump jump_to(const struct emitter *emitter, xdp_place to) {
+static struct xdp_jump jump_to(const struct xdp_emitter *emitter, xdp_place to) {
     const struct xdp_flow *flow = emitter->registers.flow;
     if (to >= XDP_FIRST_OUTCOME)
-        return (struct jump){.value = to, .returns = true};
+        return (struct xdp_jump){.value = to, .returns = true};
     if (xdp_stays_in_part(flow, emitter->registers.at, to - 1))
-        return (struct jump){.value = to - 1};
-    return (struct jump){.value = flow->points[to - 1].gate, .returns = true};
+        return (struct xdp_jump){.value = to - 1};
+    return (struct xdp_jump){.value = flow->points[to - 1].gate, .returns = true};
 }
 
-static void aim(struct emitter *emitter, uint32_t insn, xdp_place to) {
-    struct jump jump = jump_to(emitter, to);
+void xdp_aim_at(struct xdp_emitter *emitter, uint32_t insn, xdp_place to) {
+    struct xdp_jump jump = jump_to(emitter, to);
     jump.insn = insn;
     nv_push(&emitter->jumps, jump);
 }
 
-static void save_for(struct emitter *emitter, xdp_place to) {
+static void save_for(struct xdp_emitter *emitter, xdp_place to) {
     if (to && to < XDP_FIRST_OUTCOME)
         xdp_save_for(&emitter->registers, to - 1);
 }
 
-static void go(struct emitter *emitter, xdp_place to) {
-    struct jump jump = jump_to(emitter, to);
+static void go(struct xdp_emitter *emitter, xdp_place to) {
+    struct xdp_jump jump = jump_to(emitter, to);
     save_for(emitter, to);
     if (jump.returns)
         xdp_op_return(emitter->object, jump.value);
     else
-        aim(emitter, xdp_op_goto(emitter->object), to);
+        xdp_aim_at(emitter, xdp_op_goto(emitter->object), to);
 }
 
-static void branch(struct emitter *emitter, const struct xdp_step *step) {
+static void branch(struct xdp_emitter *emitter, const struct xdp_step *step) {
     static const uint8_t codes[IR_CONDITION_COUNT] = {
         [IR_EQ] = BPF_JEQ,         [IR_NE] = BPF_JNE,         [IR_LT] = BPF_JLT,
         [IR_LE] = BPF_JLE,         [IR_GT] = BPF_JGT,         [IR_GE] = BPF_JGE,
@@ -69,14 +48,14 @@ static void branch(struct emitter *emitter, const struct xdp_step *step) {
     uint8_t code = BPF_JMP32 | codes[step->op];
     save_for(emitter, step->to);
     xdp_register a = xdp_read(&emitter->registers, step->a);
-    aim(emitter,
+    xdp_aim_at(emitter,
         step->b.is_variable
             ? xdp_op_jump(emitter->object, code, a, xdp_read(&emitter->registers, step->b))
             : xdp_op_jump_number(emitter->object, code, a, step->b.number),
         step->to);
 }
 
-static void compute(struct emitter *emitter, const struct xdp_step *step) {
+static void compute(struct xdp_emitter *emitter, const struct xdp_step *step) {
     static const uint8_t codes[IR_OP_COUNT] = {
         [IR_ADD] = BPF_ADD, [IR_SUB] = BPF_SUB, [IR_MUL] = BPF_MUL, [IR_DIV] = BPF_DIV,
         [IR_MOD] = BPF_MOD, [IR_AND] = BPF_AND, [IR_OR] = BPF_OR,   [IR_XOR] = BPF_XOR,
@@ -97,7 +76,7 @@ static void compute(struct emitter *emitter, const struct xdp_step *step) {
     xdp_define(registers, step->dst, result);
 }
 
-static void find_packet(struct emitter *emitter) {
+static void find_packet(struct xdp_emitter *emitter) {
     if (emitter->has_packet)
         return;
     xdp_op_memory(emitter->object, BPF_LDX, sizeof(uint32_t), XDP_CONTEXT,
@@ -109,42 +88,42 @@ static void find_packet(struct emitter *emitter) {
 }
 
 /* Takes a register only while it runs. */
-static void check_packet(struct emitter *emitter, xdp_register from, uint32_t size, xdp_place to) {
+static void check_packet(struct xdp_emitter *emitter, xdp_register from, uint32_t size, xdp_place to) {
     xdp_register end = xdp_take(&emitter->registers);
     xdp_op(emitter->object, BPF_ALU64 | BPF_MOV, end, from);
     xdp_op_number(emitter->object, BPF_ALU64 | BPF_ADD, end, size);
-    aim(emitter, xdp_op_jump(emitter->object, BPF_JMP | BPF_JGT, end, DATA_END), to);
+    xdp_aim_at(emitter, xdp_op_jump(emitter->object, BPF_JMP | BPF_JGT, end, DATA_END), to);
     emitter->registers.taken &= ~(1U << end);
 }
 
-static struct pointer start_of(struct emitter *emitter, uint32_t memory) {
+static struct xdp_pointer start_of(struct xdp_emitter *emitter, uint32_t memory) {
     if (memory == XDP_PACKET) {
         find_packet(emitter);
-        return (struct pointer){DATA, 0};
+        return (struct xdp_pointer){DATA, 0};
     }
     if (memory < XDP_FIRST_GLOBAL)
-        return (struct pointer){XDP_STATE, memory == XDP_INFO ? XDP_SCRATCH_SIZE : 0};
+        return (struct xdp_pointer){XDP_STATE, memory == XDP_INFO ? XDP_SCRATCH_SIZE : 0};
     xdp_register base = xdp_take(&emitter->registers);
     xdp_op_address(emitter->object, base, XDP_GLOBAL, memory - XDP_FIRST_GLOBAL);
-    return (struct pointer){base, 0};
+    return (struct xdp_pointer){base, 0};
 }
 
 /* Checks an access of the step, and keeps one register for it at most. */
-static struct pointer reach(struct emitter *emitter, const struct xdp_step *step, uint32_t memory,
+static struct xdp_pointer reach(struct xdp_emitter *emitter, const struct xdp_step *step, uint32_t memory,
                             xdp_value address) {
     struct xdp_registers *registers = &emitter->registers;
     uint32_t taken = registers->taken;
     uint32_t fixed = address.number + step->offset;
-    struct pointer start = start_of(emitter, memory);
+    struct xdp_pointer start = start_of(emitter, memory);
     if (!address.is_variable && fixed + step->size <= INT16_MAX) {
         if (memory == XDP_PACKET && fixed + step->size > emitter->checked)
             check_packet(emitter, DATA, emitter->checked = fixed + step->size, step->to);
-        return (struct pointer){start.base, start.offset + (int32_t)fixed};
+        return (struct xdp_pointer){start.base, start.offset + (int32_t)fixed};
     }
     xdp_register sum = xdp_take_with(registers, address);
     if (step->offset)
         xdp_op_number(emitter->object, BPF_ALU | BPF_ADD, sum, step->offset);
-    aim(emitter,
+    xdp_aim_at(emitter,
         xdp_op_jump_number(emitter->object, BPF_JMP | BPF_JGT, sum,
                            xdp_memory_size(registers->steps, memory) - step->size),
         step->to);
@@ -152,30 +131,30 @@ static struct pointer reach(struct emitter *emitter, const struct xdp_step *step
     registers->taken = taken | 1U << sum;
     if (memory == XDP_PACKET)
         check_packet(emitter, sum, step->size, step->to);
-    return (struct pointer){sum, start.offset};
+    return (struct xdp_pointer){sum, start.offset};
 }
 
-static void order_bytes(struct emitter *emitter, const struct xdp_step *step, xdp_register value) {
+static void order_bytes(struct xdp_emitter *emitter, const struct xdp_step *step, xdp_register value) {
     if (step->is_big_endian && step->size > 1)
         xdp_op_number(emitter->object, BPF_ALU | BPF_END | BPF_TO_BE, value, 8 * step->size);
 }
 
-static void load(struct emitter *emitter, const struct xdp_step *step) {
-    struct pointer from = reach(emitter, step, step->memory, step->a);
+static void load(struct xdp_emitter *emitter, const struct xdp_step *step) {
+    struct xdp_pointer from = reach(emitter, step, step->memory, step->a);
     xdp_register result = from.base < XDP_HOLDERS ? from.base : xdp_take(&emitter->registers);
     xdp_op_memory(emitter->object, BPF_LDX, step->size, from.base, from.offset, result);
     order_bytes(emitter, step, result);
     xdp_define(&emitter->registers, step->dst, result);
 }
 
-static void store(struct emitter *emitter, const struct xdp_step *step) {
-    struct pointer to = reach(emitter, step, step->memory, step->a);
+static void store(struct xdp_emitter *emitter, const struct xdp_step *step) {
+    struct xdp_pointer to = reach(emitter, step, step->memory, step->a);
     xdp_register value = xdp_take_with(&emitter->registers, step->b);
     order_bytes(emitter, step, value);
     xdp_op_memory(emitter->object, BPF_STX, step->size, to.base, to.offset, value);
 }
 
-static void move_bytes(struct emitter *emitter, struct pointer to, struct pointer from,
+void xdp_move_bytes(struct xdp_emitter *emitter, struct xdp_pointer to, struct xdp_pointer from,
                        uint32_t size) {
     xdp_register piece = xdp_take(&emitter->registers);
     for (uint32_t done = 0, width = XDP_WIDEST_ACCESS; done < size; done += width) {
@@ -187,24 +166,24 @@ static void move_bytes(struct emitter *emitter, struct pointer to, struct pointe
     }
 }
 
-static void move(struct emitter *emitter, const struct xdp_step *step) {
-    struct pointer from = reach(emitter, step, step->source, step->b);
-    move_bytes(emitter, reach(emitter, step, step->memory, step->a), from, step->size);
+static void move(struct xdp_emitter *emitter, const struct xdp_step *step) {
+    struct xdp_pointer from = reach(emitter, step, step->source, step->b);
+    xdp_move_bytes(emitter, reach(emitter, step, step->memory, step->a), from, step->size);
 }
 
-static void count(struct emitter *emitter, const struct xdp_step *step) {
-    struct pointer counter = reach(emitter, step, step->memory, step->a);
+static void count(struct xdp_emitter *emitter, const struct xdp_step *step) {
+    struct xdp_pointer counter = reach(emitter, step, step->memory, step->a);
     xdp_op_atomic(emitter->object, BPF_ADD, sizeof(uint64_t), counter.base, counter.offset,
                   xdp_read(&emitter->registers, step->b));
 }
 
-static void clear_info(struct emitter *emitter) {
+static void clear_info(struct xdp_emitter *emitter) {
     for (uint32_t at = 0; at < emitter->registers.steps->info_size; at += XDP_WIDEST_ACCESS)
         xdp_op_memory(emitter->object, BPF_ST, XDP_WIDEST_ACCESS, XDP_STATE,
                       (int32_t)(XDP_SCRATCH_SIZE + at), 0);
 }
 
-static void length(struct emitter *emitter, const struct xdp_step *step) {
+static void length(struct xdp_emitter *emitter, const struct xdp_step *step) {
     find_packet(emitter);
     xdp_register result = xdp_take(&emitter->registers);
     xdp_op(emitter->object, BPF_ALU64 | BPF_MOV, result, DATA_END);
@@ -213,86 +192,8 @@ static void length(struct emitter *emitter, const struct xdp_step *step) {
     xdp_define(&emitter->registers, step->dst, result);
 }
 
-static void read_clock(struct xdp_object *object) {
-    static const uint32_t units[] = {NV_NANOSECONDS, 1000, 1000000};
-    xdp_op_helper(object, BPF_FUNC_ktime_get_ns);
-    for (uint32_t i = 0; i < NV_COUNT(units); i++) {
-        xdp_op(object, BPF_ALU64 | BPF_MOV, BPF_REG_1, BPF_REG_0);
-        if (IR_SECONDS + i == IR_MICROSECONDS)
-            xdp_op_number(object, BPF_ALU64 | BPF_MOD, BPF_REG_1, NV_NANOSECONDS);
-        xdp_op_number(object, BPF_ALU64 | BPF_DIV, BPF_REG_1, units[i]);
-        xdp_op_memory(object, BPF_STX, sizeof(uint32_t), XDP_STATE,
-                      (int32_t)(XDP_CLOCK + i * sizeof(uint32_t)), BPF_REG_1);
-    }
-}
-
-static void point_at_scratch(struct xdp_object *object, xdp_register dst, uint32_t address) {
-    xdp_op(object, BPF_ALU64 | BPF_MOV, dst, XDP_STATE);
-    xdp_op_number(object, BPF_ALU64 | BPF_ADD, dst, address);
-}
-
-static void use_map(struct emitter *emitter, const struct xdp_step *step) {
-    struct xdp_object *object = emitter->object;
-    xdp_op_address(object, BPF_REG_1, XDP_MAP, step->map);
-    point_at_scratch(object, BPF_REG_2, XDP_KEY);
-    if (step->kind == XDP_STEP_PUT) {
-        point_at_scratch(object, BPF_REG_3, XDP_VALUE);
-        xdp_op_number(object, BPF_ALU64 | BPF_MOV, BPF_REG_4, step->a.number);
-        xdp_op_helper(object, BPF_FUNC_map_update_elem);
-    } else if (step->kind == XDP_STEP_REMOVE) {
-        xdp_op_helper(object, BPF_FUNC_map_delete_elem);
-    } else {
-        xdp_op_helper(object, BPF_FUNC_map_lookup_elem);
-        aim(emitter, xdp_op_jump_number(object, BPF_JMP | BPF_JEQ, BPF_REG_0, 0), step->to);
-        emitter->registers.taken = 1U << BPF_REG_0;
-        move_bytes(emitter, (struct pointer){XDP_STATE, XDP_VALUE}, (struct pointer){BPF_REG_0, 0},
-                   step->size);
-    }
-}
-
-static void take_lock(struct emitter *emitter, const struct xdp_step *step) {
-    struct xdp_object *object = emitter->object;
-    xdp_op_address(object, BPF_REG_1, XDP_GLOBAL, step->memory - XDP_FIRST_GLOBAL);
-    /* Those who wait only read, so as not to slow the one who has it. */
-    xdp_op_memory(object, BPF_LDX, sizeof(uint32_t), BPF_REG_1, 0, BPF_REG_0);
-    aim(emitter, xdp_op_jump_number(object, BPF_JMP32 | BPF_JNE, BPF_REG_0, 0), step->to);
-    xdp_op_number(object, BPF_ALU | BPF_MOV, BPF_REG_0, 1);
-    xdp_op_atomic(object, BPF_XCHG, sizeof(uint32_t), BPF_REG_1, 0, BPF_REG_0);
-    aim(emitter, xdp_op_jump_number(object, BPF_JMP32 | BPF_JNE, BPF_REG_0, 0), step->to);
-}
-
-static void tally(struct emitter *emitter, const struct xdp_step *step) {
-    aim(emitter, xdp_op_first_value(emitter->object, emitter->frame->packets), XDP_CANNOT_FAIL);
-    xdp_op_increment(emitter->object, (int32_t)(step->offset * sizeof(uint64_t)));
-}
-
-/* The steps that may use any of R0 to R5, and give their result in R0. */
-static void call(struct emitter *emitter, const struct xdp_step *step) {
-    struct xdp_registers *registers = &emitter->registers;
-    xdp_save_for(registers, registers->at);
-    if (step->kind == XDP_STEP_HELPER) {
-        xdp_op(emitter->object, BPF_ALU | BPF_MOV, BPF_REG_2, xdp_read(registers, step->a));
-        xdp_op(emitter->object, BPF_ALU64 | BPF_MOV, BPF_REG_1, XDP_CONTEXT);
-        xdp_op_helper(emitter->object, step->op);
-        emitter->has_packet = false;
-    }
-    xdp_forget_registers(registers);
-    if (step->kind == XDP_STEP_CLOCK)
-        read_clock(emitter->object);
-    else if (step->kind == XDP_STEP_LOCK)
-        take_lock(emitter, step);
-    else if (step->kind == XDP_STEP_TALLY)
-        tally(emitter, step);
-    else if (step->kind != XDP_STEP_HELPER)
-        use_map(emitter, step);
-    if (step->dst.is_variable) {
-        xdp_op(emitter->object, BPF_ALU | BPF_MOV, BPF_REG_0, BPF_REG_0);
-        xdp_define(registers, step->dst, BPF_REG_0);
-    }
-}
-
-static void emit_step(struct emitter *emitter, const struct xdp_step *step) {
-    static void (*const plain[])(struct emitter *, const struct xdp_step *) = {
+static void emit_step(struct xdp_emitter *emitter, const struct xdp_step *step) {
+    static void (*const plain[])(struct xdp_emitter *, const struct xdp_step *) = {
         [XDP_STEP_COMPUTE] = compute, [XDP_STEP_BRANCH] = branch, [XDP_STEP_LOAD] = load,
         [XDP_STEP_STORE] = store,     [XDP_STEP_MOVE] = move,     [XDP_STEP_LENGTH] = length,
         [XDP_STEP_COUNT] = count};
@@ -304,11 +205,11 @@ static void emit_step(struct emitter *emitter, const struct xdp_step *step) {
     else if (step->kind < NV_COUNT(plain) && plain[step->kind])
         plain[step->kind](emitter, step);
     else
-        call(emitter, step);
+        xdp_emit_call(emitter, step);
 }
 
 /* A binary search. The part's own first gate comes last, and needs no jump. */
-static void go_to_gate(struct emitter *emitter, uint32_t first, uint32_t end, bool is_last) {
+static void go_to_gate(struct xdp_emitter *emitter, uint32_t first, uint32_t end, bool is_last) {
     if (end - first > 1) {
         uint32_t middle = first + (end - first) / 2;
         uint32_t below = xdp_op_jump_number(emitter->object, BPF_JMP32 | BPF_JLT, GATE, middle);
@@ -316,23 +217,23 @@ static void go_to_gate(struct emitter *emitter, uint32_t first, uint32_t end, bo
         xdp_aim_here(emitter->object, below);
         go_to_gate(emitter, first, middle, is_last);
     } else if (!is_last) {
-        nv_push(&emitter->jumps, (struct jump){xdp_op_goto(emitter->object),
+        nv_push(&emitter->jumps, (struct xdp_jump){xdp_op_goto(emitter->object),
                                                emitter->registers.flow->gates.items[first], false});
     }
 }
 
 static int compare_jumps(const void *first, const void *second) {
-    const struct jump *a = first;
-    const struct jump *b = second;
+    const struct xdp_jump *a = first;
+    const struct xdp_jump *b = second;
     if (a->returns != b->returns)
         return a->returns - b->returns;
     return (a->value > b->value) - (a->value < b->value);
 }
 
-static void finish_jumps(struct emitter *emitter) {
+static void finish_jumps(struct xdp_emitter *emitter) {
     if (emitter->jumps.failed || emitter->starts.failed)
         return;
-    qsort(emitter->jumps.items, emitter->jumps.count, sizeof(struct jump), compare_jumps);
+    qsort(emitter->jumps.items, emitter->jumps.count, sizeof(struct xdp_jump), compare_jumps);
     uint32_t target = 0;
     nv_each (jump, &emitter->jumps) {
         if (!jump->returns) {
@@ -346,13 +247,13 @@ static void finish_jumps(struct emitter *emitter) {
     emitter->jumps.count = 0;
 }
 
-static void emit_part(struct emitter *emitter, const struct xdp_part *part) {
+static void emit_part(struct xdp_emitter *emitter, const struct xdp_part *part) {
     struct xdp_registers *registers = &emitter->registers;
     const struct xdp_flow *flow = registers->flow;
     xdp_begin_function(emitter->object, "netvm_part", false);
     xdp_op(emitter->object, BPF_ALU64 | BPF_MOV, XDP_CONTEXT, BPF_REG_1);
     xdp_op(emitter->object, BPF_ALU64 | BPF_MOV, XDP_STATE, BPF_REG_2);
-    aim(emitter, xdp_op_jump_number(emitter->object, BPF_JMP | BPF_JEQ, XDP_STATE, 0),
+    xdp_aim_at(emitter, xdp_op_jump_number(emitter->object, BPF_JMP | BPF_JEQ, XDP_STATE, 0),
         XDP_CANNOT_FAIL);
     bool is_last = part->end == registers->steps->list.count;
     go_to_gate(emitter, part->first_gate, is_last ? flow->gates.count : part[1].first_gate, true);
@@ -377,7 +278,7 @@ static void emit_part(struct emitter *emitter, const struct xdp_part *part) {
 
 void xdp_emit_parts(const struct xdp_steps *steps, const struct xdp_flow *flow,
                     const struct xdp_frame *frame) {
-    struct emitter emitter = {{.steps = steps, .flow = flow}, steps->object, .frame = frame};
+    struct xdp_emitter emitter = {{.steps = steps, .flow = flow}, steps->object, .frame = frame};
     nv_each (part, &flow->parts)
         emit_part(&emitter, part);
     steps->object->failed |= emitter.jumps.failed || emitter.starts.failed;

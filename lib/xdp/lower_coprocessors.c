@@ -65,7 +65,7 @@ static void fill_map(struct xdp_lowering *lowering, uint32_t map, nv_buffer *row
     xdp_move(steps, XDP_SCRATCH, xdp_number(XDP_VALUE), entries,
              xdp_with(steps, IR_ADD, at, key_words * WORD), xdp_number(value_words * WORD));
     xdp_value status =
-        xdp_result_of(steps, (struct xdp_step){XDP_STEP_PUT, .a = {BPF_NOEXIST}, .map = map});
+        xdp_result_of(steps, (struct xdp_step){XDP_STEP_PUT, .a = xdp_number(BPF_NOEXIST), .map = map});
     xdp_jump_if(steps, status, IR_EQ, xdp_number(-ENOMEM), xdp_trouble(lowering, "busy"));
     xdp_jump_if(steps, status, IR_EQ, xdp_number(-EBUSY), again);
     xdp_store(steps, progress, xdp_number(0), WORD,
@@ -113,7 +113,10 @@ static void add_routes(struct xdp_lowering *lowering, uint32_t number, bool is_i
 }
 
 static bool is_left_out(const struct xdp_lowering *lowering, uint32_t number) {
-    return lowering->filter && lowering->node->coprocessors[number]->changes;
+    const struct nv_coprocessor *coprocessor = lowering->node->coprocessors[number];
+    /* A cache changes with time alone. */
+    return lowering->filter &&
+           (coprocessor->changes || coprocessor->descriptor == &nv_cache_coprocessor);
 }
 
 void xdp_add_stand_ins(struct xdp_lowering *lowering) {
@@ -180,9 +183,9 @@ static void use_table(struct xdp_lowering *lowering, uint32_t map, const struct 
                         xdp_number(call.largest_first_word), xdp_drop(lowering, 0));
         xdp_store_scratch(steps, XDP_VALUE, xdp_number(0));
         xdp_give_words(lowering, XDP_VALUE, call.value, call.value_words);
-        try_change(lowering, (struct xdp_step){XDP_STEP_PUT, .a = {BPF_NOEXIST}, .map = map}, &call,
+        try_change(lowering, (struct xdp_step){XDP_STEP_PUT, .a = xdp_number(BPF_NOEXIST), .map = map}, &call,
                    NV_TABLE_ADDED, done);
-        try_change(lowering, (struct xdp_step){XDP_STEP_PUT, .a = {BPF_EXIST}, .map = map}, &call,
+        try_change(lowering, (struct xdp_step){XDP_STEP_PUT, .a = xdp_number(BPF_EXIST), .map = map}, &call,
                    NV_TABLE_REPLACED, done);
     }
     xdp_set_register(lowering, call.status, xdp_number(0));
@@ -194,7 +197,7 @@ static void find_route(struct xdp_lowering *lowering, uint32_t number, bool is_i
     xdp_store_scratch(lowering->steps, XDP_KEY, xdp_number(32 * words));
     for (uint32_t i = 0; i < words; i++)
         xdp_access(lowering->steps,
-                   (struct xdp_step){XDP_STEP_STORE, .a = {XDP_KEY + (1 + i) * WORD},
+                   (struct xdp_step){XDP_STEP_STORE, .a = xdp_number(XDP_KEY + (1 + i) * WORD),
                                      .b = xdp_site_register(lowering, i), .memory = XDP_SCRATCH,
                                      .size = WORD, .is_big_endian = true});
     find(lowering, lowering->stand_ins[number].maps[is_ipv6],

@@ -5,6 +5,7 @@ xdp_sources = files(
   'describe.c',
   'elf.c',
   'emit.c',
+  'emit_calls.c',
   'flow.c',
   'frame.c',
   'kernel_filter.c',

@@ -18,6 +18,7 @@ struct reader {
     const char *at;
     bool ignores_case;
     uint32_t depth;
+    const char *last_end; /* the latest `$` */
     const char *unknown; /* the first construct that is not supported */
     bool is_too_large;
 };
@@ -146,9 +147,7 @@ static struct piece read_bytes(struct reader *reader) {
 
 /* It also matches before a last newline, which is taken here, so nothing else may want it. */
 static struct piece read_end(struct reader *reader) {
-    const char *rest = reader->at + strspn(reader->at, ")");
-    if (*rest && *rest != '|')
-        give_up(reader, reader->at - 1);
+    reader->last_end = reader->at - 1;
     struct xdp_node newline = {.kind = XDP_NODE_BYTE};
     include(&newline.bytes, '\n');
     struct piece taken = add(reader, newline);
@@ -198,10 +197,14 @@ static struct piece read_repeat(struct reader *reader) {
     struct piece atom = read_atom(reader);
     long least;
     long most;
+    if (reader->last_end && reader->last_end >= start && !has_failed(reader) && !strchr("|)", *reader->at))
+        give_up(reader, reader->last_end);
     if (has_failed(reader) || !read_counts(reader, &least, &most))
         return atom;
     take(reader, "?");
     const char *end = reader->at;
+    if (read_counts(reader, &(long){0}, &(long){0}))
+        give_up(reader, end);
     struct piece whole = empty(reader);
     long copies = most == UNBOUNDED ? least + 1 : most;
     for (long copy = 0; copy < copies && !has_failed(reader); copy++) {

@@ -7,7 +7,7 @@ import pytest
 
 from in_kernel import needs_kernel
 from netns import ethernet, wait_until
-from support import ctl, live_stats, netvm, write, write_config
+from support import ctl, live_stats, netvm, refusal, write, write_config
 
 both_drivers = pytest.mark.parametrize("driver", ["af_xdp", "af_packet"])
 
@@ -114,6 +114,30 @@ def test_jumbo_frames_are_left_to_the_netpe_and_sigkill_detaches(lab, driver):
     host_side = lab.middle.tap("wan")
     wires.sender.send(frame(2))
     assert host_side.receive() == frame(2)
+
+
+@needs_kernel
+def test_tcp_passes_a_filter_and_what_has_no_link_dies_in_the_driver(lab):
+    client, server = lab.host("wan", "192.0.2.1/24"), lab.host("lan", "192.0.2.2/24")
+    config = config_for({"netpfl": "icmp returnpacket on port 0\nreturnpacket on port 1"},
+                        "af_packet") | {"links": ["wan -> pe", "pe.out1 -> lan", "lan -> wan"]}
+    pipeline = lab.netvm(config)
+    server.serve({"file": bytes(200000)})
+    assert len(client.curl("http://192.0.2.2/file").stdout) == 200000
+    assert not client.reaches("192.0.2.2", "-W 0.1")
+    stats = pipeline.stop()
+    assert stats["drops"]["pe/unlinked:out0"] == stats["ports"]["wan"]["rx_filtered"] > 0
+
+
+@needs_kernel
+def test_a_missing_capability_is_named(lab):
+    Wires(lab)
+    config = write_config(config_for({"filter": "tcp port 80"}))
+    with lab.middle.entered():
+        message = refusal("run", config, "--duration", 1,
+                          prefix=["setpriv", "--bounding-set", "-perfmon,-sys_admin"])
+    assert "ports.wan.offload: the kernel refuses the filter" in message
+    assert "cap_perfmon" in message and "xdp" not in lab.middle.link("wan")
 
 
 def test_check_says_what_the_kernel_would_do():

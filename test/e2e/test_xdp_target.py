@@ -272,6 +272,7 @@ def test_what_cannot_run_in_the_kernel_is_refused_with_its_line():
          "dice.netil:4: for XDP the init handler runs in the compiler, and cannot draw"),
         (write("word.npfl", '\ntcp.payload matches "\\bGET"'),
          'word.npfl:2: XDP cannot match "\\b" in the pattern "\\bGET"'),
+        (write("end.npfl", 'tcp.payload matches "(a$|b)\\n"'), 'XDP cannot match "$"'),
         (write("wide.npfl", 'tcp.payload matches "a.{20}b"'), "4096 states"),
         (write_config(alone({"filter": "ip"}) | {"pes": {"pe": {"filter": "ip"},
                                                          "more": {"filter": "arp"}}}),
