@@ -111,6 +111,7 @@ static bool compile_from(const struct nv_node *node, const struct nv_xdp_filter 
     struct xdp_object object;
     if (!xdp_object_create(&object, error))
         return false;
+    object.source_names = &node->program.source_name;
     if (filter && filter->multi_buffer)
         object.entry_section = "xdp.frags";
     struct xdp_steps steps = {.object = &object};

@@ -1,7 +1,12 @@
 /* The BTF of an object: what libbpf makes maps from, and the kernel verifies functions by. */
+#include "ir/ir.h"
 #include "xdp/object.h"
 
 #include <stddef.h>
+
+enum {
+    COLUMN_BITS = 10
+};
 
 struct extension_header {
     uint16_t magic;
@@ -104,6 +109,27 @@ static void list_functions(struct xdp_object *object, const struct xdp_layout *l
                              sizeof(struct bpf_func_info));
 }
 
+static void list_lines(struct xdp_object *object, const struct xdp_layout *layout,
+                       enum xdp_section section, nv_buffer *list) {
+    uint32_t start = section == XDP_SECTION_TEXT ? 0 : layout->sections[XDP_SECTION_TEXT].size;
+    uint32_t size = layout->sections[section].size;
+    uint32_t heading[2] = {
+        xdp_checked(object, btf__add_str(object->btf, layout->sections[section].name))};
+    nv_each (line, &object->lines)
+        heading[1] += line->insn * sizeof(struct bpf_insn) - start < size;
+    nv_buffer_append(list, heading, sizeof heading);
+    nv_each (line, &object->lines) {
+        const char *file = ir_file_among(object->source_names, line->line);
+        struct bpf_line_info record = {
+            .insn_off = line->insn * sizeof(struct bpf_insn) - start,
+            .file_name_off = xdp_checked(object, btf__add_str(object->btf, file)),
+            .line_col = ir_line_of(line->line) << COLUMN_BITS,
+        };
+        if (record.insn_off < size)
+            nv_buffer_append(list, &record, sizeof record);
+    }
+}
+
 void xdp_describe_symbols(struct xdp_object *object, struct xdp_layout *layout) {
     declare_symbols(object, layout);
     for (int section = XDP_SECTION_MAPS; section <= XDP_SECTION_RODATA; section++)
@@ -113,12 +139,19 @@ void xdp_describe_symbols(struct xdp_object *object, struct xdp_layout *layout) 
     nv_buffer_append(&list, &(uint32_t){sizeof(struct bpf_func_info)}, sizeof(uint32_t));
     list_functions(object, layout, XDP_SECTION_TEXT, &list);
     list_functions(object, layout, XDP_SECTION_ENTRIES, &list);
-    struct extension_header header = {BTF_MAGIC,
-                                      BTF_VERSION,
-                                      .size = sizeof header,
-                                      .functions_size = list.count,
-                                      .lines_offset = list.count,
-                                      .relocations_offset = list.count};
+    uint32_t functions_size = list.count;
+    nv_buffer_append(&list, &(uint32_t){sizeof(struct bpf_line_info)}, sizeof(uint32_t));
+    list_lines(object, layout, XDP_SECTION_TEXT, &list);
+    list_lines(object, layout, XDP_SECTION_ENTRIES, &list);
+    struct extension_header header = {
+        .magic = BTF_MAGIC,
+        .version = BTF_VERSION,
+        .size = sizeof header,
+        .functions_size = functions_size,
+        .lines_offset = functions_size,
+        .lines_size = list.count - functions_size,
+        .relocations_offset = list.count,
+    };
     nv_buffer_append(&layout->sections[XDP_SECTION_BTF_EXT].bytes, &header, sizeof header);
     nv_buffer_append(&layout->sections[XDP_SECTION_BTF_EXT].bytes, list.items, list.count);
 

@@ -27,7 +27,8 @@ static const struct {
                                        XDP_SECTION_SYMBOLS, XDP_SECTION_ENTRIES},
     [XDP_SECTION_BTF] = {".BTF", .type = SHT_PROGBITS},
     [XDP_SECTION_BTF_EXT] = {".BTF.ext", .type = SHT_PROGBITS},
-    [XDP_SECTION_SYMBOLS] = {".symtab", .type = SHT_SYMTAB, 0, sizeof(Elf64_Sym), XDP_SECTION_STRINGS},
+    [XDP_SECTION_SYMBOLS] = {".symtab", .type = SHT_SYMTAB, 0, sizeof(Elf64_Sym),
+                             XDP_SECTION_STRINGS},
     [XDP_SECTION_STRINGS] = {".strtab", .type = SHT_STRTAB},
 };
 

@@ -49,10 +49,10 @@ static void branch(struct xdp_emitter *emitter, const struct xdp_step *step) {
     save_for(emitter, step->to);
     xdp_register a = xdp_read(&emitter->registers, step->a);
     xdp_aim_at(emitter,
-        step->b.is_variable
-            ? xdp_op_jump(emitter->object, code, a, xdp_read(&emitter->registers, step->b))
-            : xdp_op_jump_number(emitter->object, code, a, step->b.number),
-        step->to);
+               step->b.is_variable
+                   ? xdp_op_jump(emitter->object, code, a, xdp_read(&emitter->registers, step->b))
+                   : xdp_op_jump_number(emitter->object, code, a, step->b.number),
+               step->to);
 }
 
 static void compute(struct xdp_emitter *emitter, const struct xdp_step *step) {
@@ -88,7 +88,8 @@ static void find_packet(struct xdp_emitter *emitter) {
 }
 
 /* Takes a register only while it runs. */
-static void check_packet(struct xdp_emitter *emitter, xdp_register from, uint32_t size, xdp_place to) {
+static void check_packet(struct xdp_emitter *emitter, xdp_register from, uint32_t size,
+                         xdp_place to) {
     xdp_register end = xdp_take(&emitter->registers);
     xdp_op(emitter->object, BPF_ALU64 | BPF_MOV, end, from);
     xdp_op_number(emitter->object, BPF_ALU64 | BPF_ADD, end, size);
@@ -109,8 +110,8 @@ static struct xdp_pointer start_of(struct xdp_emitter *emitter, uint32_t memory)
 }
 
 /* Checks an access of the step, and keeps one register for it at most. */
-static struct xdp_pointer reach(struct xdp_emitter *emitter, const struct xdp_step *step, uint32_t memory,
-                            xdp_value address) {
+static struct xdp_pointer reach(struct xdp_emitter *emitter, const struct xdp_step *step,
+                                uint32_t memory, xdp_value address) {
     struct xdp_registers *registers = &emitter->registers;
     uint32_t taken = registers->taken;
     uint32_t fixed = address.number + step->offset;
@@ -124,9 +125,9 @@ static struct xdp_pointer reach(struct xdp_emitter *emitter, const struct xdp_st
     if (step->offset)
         xdp_op_number(emitter->object, BPF_ALU | BPF_ADD, sum, step->offset);
     xdp_aim_at(emitter,
-        xdp_op_jump_number(emitter->object, BPF_JMP | BPF_JGT, sum,
-                           xdp_memory_size(registers->steps, memory) - step->size),
-        step->to);
+               xdp_op_jump_number(emitter->object, BPF_JMP | BPF_JGT, sum,
+                                  xdp_memory_size(registers->steps, memory) - step->size),
+               step->to);
     xdp_op(emitter->object, BPF_ALU64 | BPF_ADD, sum, start.base);
     registers->taken = taken | 1U << sum;
     if (memory == XDP_PACKET)
@@ -134,7 +135,8 @@ static struct xdp_pointer reach(struct xdp_emitter *emitter, const struct xdp_st
     return (struct xdp_pointer){sum, start.offset};
 }
 
-static void order_bytes(struct xdp_emitter *emitter, const struct xdp_step *step, xdp_register value) {
+static void order_bytes(struct xdp_emitter *emitter, const struct xdp_step *step,
+                        xdp_register value) {
     if (step->is_big_endian && step->size > 1)
         xdp_op_number(emitter->object, BPF_ALU | BPF_END | BPF_TO_BE, value, 8 * step->size);
 }
@@ -155,7 +157,7 @@ static void store(struct xdp_emitter *emitter, const struct xdp_step *step) {
 }
 
 void xdp_move_bytes(struct xdp_emitter *emitter, struct xdp_pointer to, struct xdp_pointer from,
-                       uint32_t size) {
+                    uint32_t size) {
     xdp_register piece = xdp_take(&emitter->registers);
     for (uint32_t done = 0, width = XDP_WIDEST_ACCESS; done < size; done += width) {
         while (width > size - done)
@@ -217,8 +219,9 @@ static void go_to_gate(struct xdp_emitter *emitter, uint32_t first, uint32_t end
         xdp_aim_here(emitter->object, below);
         go_to_gate(emitter, first, middle, is_last);
     } else if (!is_last) {
-        nv_push(&emitter->jumps, (struct xdp_jump){xdp_op_goto(emitter->object),
-                                               emitter->registers.flow->gates.items[first], false});
+        nv_push(&emitter->jumps,
+                (struct xdp_jump){xdp_op_goto(emitter->object),
+                                  emitter->registers.flow->gates.items[first], false});
     }
 }
 
@@ -254,7 +257,7 @@ static void emit_part(struct xdp_emitter *emitter, const struct xdp_part *part) 
     xdp_op(emitter->object, BPF_ALU64 | BPF_MOV, XDP_CONTEXT, BPF_REG_1);
     xdp_op(emitter->object, BPF_ALU64 | BPF_MOV, XDP_STATE, BPF_REG_2);
     xdp_aim_at(emitter, xdp_op_jump_number(emitter->object, BPF_JMP | BPF_JEQ, XDP_STATE, 0),
-        XDP_CANNOT_FAIL);
+               XDP_CANNOT_FAIL);
     bool is_last = part->end == registers->steps->list.count;
     go_to_gate(emitter, part->first_gate, is_last ? flow->gates.count : part[1].first_gate, true);
     for (uint32_t at = part->first; at < part->end; at++) {
@@ -265,6 +268,7 @@ static void emit_part(struct xdp_emitter *emitter, const struct xdp_part *part) 
         }
         registers->at = at;
         nv_push(&emitter->starts, emitter->object->code.count);
+        xdp_note_line(emitter->object, step->line);
         emit_step(emitter, step);
         if (step->kind == XDP_STEP_JUMP || !flow->points[at + 1].is_target)
             continue;

@@ -33,8 +33,8 @@ static void use_map(struct xdp_emitter *emitter, const struct xdp_step *step) {
         xdp_op_helper(object, BPF_FUNC_map_lookup_elem);
         xdp_aim_at(emitter, xdp_op_jump_number(object, BPF_JMP | BPF_JEQ, BPF_REG_0, 0), step->to);
         emitter->registers.taken = 1U << BPF_REG_0;
-        xdp_move_bytes(emitter, (struct xdp_pointer){XDP_STATE, XDP_VALUE}, (struct xdp_pointer){BPF_REG_0, 0},
-                   step->size);
+        xdp_move_bytes(emitter, (struct xdp_pointer){XDP_STATE, XDP_VALUE},
+                       (struct xdp_pointer){BPF_REG_0, 0}, step->size);
     }
 }
 
@@ -50,7 +50,8 @@ static void take_lock(struct xdp_emitter *emitter, const struct xdp_step *step) 
 }
 
 static void tally(struct xdp_emitter *emitter, const struct xdp_step *step) {
-    xdp_aim_at(emitter, xdp_op_first_value(emitter->object, emitter->frame->packets), XDP_CANNOT_FAIL);
+    xdp_aim_at(emitter, xdp_op_first_value(emitter->object, emitter->frame->packets),
+               XDP_CANNOT_FAIL);
     xdp_op_increment(emitter->object, (int32_t)(step->offset * sizeof(uint64_t)));
 }
 

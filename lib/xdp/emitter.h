@@ -27,7 +27,8 @@ struct xdp_pointer {
 /* Sends the jump that is instruction `insn` to a step's `to`. */
 void xdp_aim_at(struct xdp_emitter *emitter, uint32_t insn, xdp_place to);
 
-void xdp_move_bytes(struct xdp_emitter *emitter, struct xdp_pointer to, struct xdp_pointer from, uint32_t size);
+void xdp_move_bytes(struct xdp_emitter *emitter, struct xdp_pointer to, struct xdp_pointer from,
+                    uint32_t size);
 
 /* Emits a step that may use any of R0 to R5. */
 void xdp_emit_call(struct xdp_emitter *emitter, const struct xdp_step *step);

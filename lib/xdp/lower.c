@@ -114,6 +114,7 @@ static void refuse_operation(struct xdp_lowering *lowering) {
 
 static void lower_instruction(struct xdp_lowering *lowering, xdp_value budget) {
     lowering->steps->temporaries_taken = 0;
+    lowering->steps->line = lowering->insn->line;
     if (lowering->filter && uses_carried(lowering))
         xdp_refuse(lowering, "keep a coprocessor's register from one packet to the next");
     else if (lowering->insn->op == IR_INVOKE)

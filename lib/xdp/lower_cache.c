@@ -48,7 +48,8 @@ static xdp_value deadline(const struct cache *cache) {
 }
 
 static xdp_value change(const struct cache *cache, enum xdp_step_kind kind) {
-    return xdp_result_of(cache->steps, (struct xdp_step){kind, .a = xdp_number(BPF_ANY), .map = cache->map});
+    return xdp_result_of(cache->steps,
+                         (struct xdp_step){kind, .a = xdp_number(BPF_ANY), .map = cache->map});
 }
 
 /* Goes on with the entry in the scratch memory, or to `miss`. Sets the status to say which. */

@@ -64,8 +64,8 @@ static void fill_map(struct xdp_lowering *lowering, uint32_t map, nv_buffer *row
     xdp_store_scratch(steps, XDP_VALUE, xdp_number(0));
     xdp_move(steps, XDP_SCRATCH, xdp_number(XDP_VALUE), entries,
              xdp_with(steps, IR_ADD, at, key_words * WORD), xdp_number(value_words * WORD));
-    xdp_value status =
-        xdp_result_of(steps, (struct xdp_step){XDP_STEP_PUT, .a = xdp_number(BPF_NOEXIST), .map = map});
+    xdp_value status = xdp_result_of(
+        steps, (struct xdp_step){XDP_STEP_PUT, .a = xdp_number(BPF_NOEXIST), .map = map});
     xdp_jump_if(steps, status, IR_EQ, xdp_number(-ENOMEM), xdp_trouble(lowering, "busy"));
     xdp_jump_if(steps, status, IR_EQ, xdp_number(-EBUSY), again);
     xdp_store(steps, progress, xdp_number(0), WORD,
@@ -183,9 +183,11 @@ static void use_table(struct xdp_lowering *lowering, uint32_t map, const struct 
                         xdp_number(call.largest_first_word), xdp_drop(lowering, 0));
         xdp_store_scratch(steps, XDP_VALUE, xdp_number(0));
         xdp_give_words(lowering, XDP_VALUE, call.value, call.value_words);
-        try_change(lowering, (struct xdp_step){XDP_STEP_PUT, .a = xdp_number(BPF_NOEXIST), .map = map}, &call,
+        try_change(lowering,
+                   (struct xdp_step){XDP_STEP_PUT, .a = xdp_number(BPF_NOEXIST), .map = map}, &call,
                    NV_TABLE_ADDED, done);
-        try_change(lowering, (struct xdp_step){XDP_STEP_PUT, .a = xdp_number(BPF_EXIST), .map = map}, &call,
+        try_change(lowering,
+                   (struct xdp_step){XDP_STEP_PUT, .a = xdp_number(BPF_EXIST), .map = map}, &call,
                    NV_TABLE_REPLACED, done);
     }
     xdp_set_register(lowering, call.status, xdp_number(0));

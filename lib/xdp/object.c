@@ -28,6 +28,7 @@ void xdp_object_free(struct xdp_object *object) {
     nv_each (global, &object->globals)
         nv_buffer_free(&global->bytes);
     free(object->code.items);
+    free(object->lines.items);
     free(object->functions.items);
     free(object->maps.items);
     free(object->globals.items);
@@ -35,8 +36,9 @@ void xdp_object_free(struct xdp_object *object) {
 }
 
 bool xdp_object_failed(const struct xdp_object *object) {
-    return object->failed || object->code.failed || object->functions.failed ||
-           object->maps.failed || object->globals.failed || object->references.failed;
+    return object->failed || object->code.failed || object->lines.failed ||
+           object->functions.failed || object->maps.failed || object->globals.failed ||
+           object->references.failed;
 }
 
 struct xdp_name xdp_identifier(const char *text) {
@@ -90,9 +92,20 @@ uint32_t xdp_add_map(struct xdp_object *object, const char *name, struct xdp_map
     return object->maps.count - 1;
 }
 
+void xdp_note_line(struct xdp_object *object, uint32_t line) {
+    if (object->lines.failed)
+        return;
+    struct xdp_line *last = &object->lines.items[object->lines.count - 1];
+    if (last->insn == object->code.count)
+        last->line = line;
+    else if (last->line != line)
+        nv_push(&object->lines, (struct xdp_line){object->code.count, line});
+}
+
 uint32_t xdp_begin_function(struct xdp_object *object, const char *name, bool is_entry) {
     struct xdp_function function = {unused_name(object, name), object->code.count, is_entry};
     nv_push(&object->functions, function);
+    nv_push(&object->lines, (struct xdp_line){object->code.count, 0});
     return object->functions.count - 1;
 }
 

@@ -47,11 +47,18 @@ struct xdp_reference {
     uint32_t index;
 };
 
+/* Where the instructions from `insn` on come from. */
+struct xdp_line {
+    uint32_t insn, line;
+};
+
 struct xdp_object {
     struct btf *btf;
     int byte_type, word_type, count_type, int_type;
     uint32_t state_size; /* of what every function but an entry gets a pointer to */
     const char *entry_section;
+    const nv_buffer *source_names; /* as an IR program has them, and their lines */
+    NV_VECTOR(struct xdp_line) lines;
     NV_VECTOR(struct bpf_insn) code;
     NV_VECTOR(struct xdp_function) functions;
     NV_VECTOR(struct xdp_map) maps;
@@ -71,6 +78,9 @@ uint32_t xdp_add_global(struct xdp_object *object, const char *name, const void 
                         uint32_t size, bool is_constant);
 uint32_t xdp_add_map(struct xdp_object *object, const char *name, struct xdp_map map);
 uint32_t xdp_begin_function(struct xdp_object *object, const char *name, bool is_entry);
+
+/* Says where the next instructions come from; 0 is nowhere. */
+void xdp_note_line(struct xdp_object *object, uint32_t line);
 
 /* These give a BTF type. A structure's members are added right after it. */
 int xdp_array_type(struct xdp_object *object, int element, uint32_t count);

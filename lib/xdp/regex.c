@@ -19,7 +19,7 @@ struct reader {
     bool ignores_case;
     uint32_t depth;
     const char *last_end; /* the latest `$` */
-    const char *unknown; /* the first construct that is not supported */
+    const char *unknown;  /* the first construct that is not supported */
     bool is_too_large;
 };
 
@@ -197,7 +197,8 @@ static struct piece read_repeat(struct reader *reader) {
     struct piece atom = read_atom(reader);
     long least;
     long most;
-    if (reader->last_end && reader->last_end >= start && !has_failed(reader) && !strchr("|)", *reader->at))
+    if (reader->last_end && reader->last_end >= start && !has_failed(reader) &&
+        !strchr("|)", *reader->at))
         give_up(reader, reader->last_end);
     if (has_failed(reader) || !read_counts(reader, &least, &most))
         return atom;

@@ -32,6 +32,7 @@ uint32_t xdp_memory_size(const struct xdp_steps *steps, uint32_t memory) {
 }
 
 void xdp_add(struct xdp_steps *steps, struct xdp_step step) {
+    step.line = steps->line;
     nv_push(&steps->list, step);
 }
 

@@ -86,7 +86,8 @@ struct xdp_step {
     uint32_t memory, source, map;
     uint32_t offset, size;
     bool is_big_endian;
-    xdp_place to;     /* 0 for none */
+    xdp_place to; /* 0 for none */
+    uint32_t line;
     uint32_t refusal; /* for the lowering: why this jump ends the run, from 1 */
 };
 
@@ -98,6 +99,7 @@ struct xdp_variable {
 struct xdp_steps {
     struct xdp_object *object;
     uint32_t info_size;
+    uint32_t line; /* of the steps that are being added */
     NV_VECTOR(struct xdp_step) list;
     NV_VECTOR(uint32_t) labels; /* the step of each, from label 1 on */
     NV_VECTOR(struct xdp_variable) variables;

@@ -123,7 +123,7 @@ def test_tcp_passes_a_filter_and_what_has_no_link_dies_in_the_driver(lab):
                         "af_packet") | {"links": ["wan -> pe", "pe.out1 -> lan", "lan -> wan"]}
     pipeline = lab.netvm(config)
     server.serve({"file": bytes(200000)})
-    assert len(client.curl("http://192.0.2.2/file").stdout) == 200000
+    assert client.curl("http://192.0.2.2/file") == bytes(200000)
     assert not client.reaches("192.0.2.2", "-W 0.1")
     stats = pipeline.stop()
     assert stats["drops"]["pe/unlinked:out0"] == stats["ports"]["wan"]["rx_filtered"] > 0

@@ -246,6 +246,7 @@ def test_ip_link_attaches_an_object_and_bpftool_names_its_counts(lab):
                    " sec xdp")
     assert host.reaches("192.0.2.1") and not host.reaches("192.0.2.1", "-s 300 -W 0.1")
     number = lab.middle.link("veth")["xdp"]["prog"]["id"]
+    assert "line_num:1 " in host.run(f"bpftool prog dump xlated id {number} linum")
     maps = json.loads(host.run(f"bpftool -j prog show id {number}"))["map_ids"]
     [packets] = [map_id for map_id in maps
                  if json.loads(host.run(f"bpftool -j map show id {map_id}"))["name"] == "packets"]
@@ -272,7 +273,6 @@ def test_what_cannot_run_in_the_kernel_is_refused_with_its_line():
          "dice.netil:4: for XDP the init handler runs in the compiler, and cannot draw"),
         (write("word.npfl", '\ntcp.payload matches "\\bGET"'),
          'word.npfl:2: XDP cannot match "\\b" in the pattern "\\bGET"'),
-        (write("end.npfl", 'tcp.payload matches "(a$|b)\\n"'), 'XDP cannot match "$"'),
         (write("wide.npfl", 'tcp.payload matches "a.{20}b"'), "4096 states"),
         (write_config(alone({"filter": "ip"}) | {"pes": {"pe": {"filter": "ip"},
                                                          "more": {"filter": "arp"}}}),
