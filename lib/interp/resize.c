@@ -89,11 +89,13 @@ static enum outcome adjust_tail(struct nv_machine *machine, int64_t delta) {
     uint32_t kept = (uint32_t)NV_MIN(length, packet->length);
     if (delta)
         packet->meta.cut_bytes = 0;
-    if (delta && (packet->next || (delta > 0 && packet->data_offset + length > packet->buffer_size)))
+    if (delta &&
+        (packet->next || (delta > 0 && packet->data_offset + length > packet->buffer_size)))
         return rebuild(machine, 0, 0, kept, (uint32_t)length - kept);
     packet->segment_length = (uint16_t)(packet->segment_length + delta);
     packet->length = (uint32_t)length;
-    clear(packet, kept, packet->length - kept);
+    if (delta > 0)
+        memset(nv_packet_data(packet) + kept, 0, (size_t)delta);
     return DONE;
 }
 
