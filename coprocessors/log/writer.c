@@ -43,12 +43,16 @@ bool nv_log_writer_open(struct nv_log_writer *writer, const struct nv_event_form
     writer->ring = nv_alloc_lines(1, (size_t)size);
     if (!writer->ring)
         return nv_fail_memory(error);
-    rte_ring_init(writer->ring, "log", capacity, RING_F_SC_DEQ | RING_F_EXACT_SZ);
+    /* In this mode no lcore waits for another, which may have lost its CPU in the middle of a put.
+     */
+    rte_ring_init(writer->ring, "log", capacity,
+                  RING_F_MP_RTS_ENQ | RING_F_SC_DEQ | RING_F_EXACT_SZ);
+    rte_ring_set_prod_htd_max(writer->ring, capacity);
     return true;
 }
 
 void nv_log_writer_put(struct nv_log_writer *writer, const struct nv_event *event) {
-    while (rte_ring_mp_enqueue_elem(writer->ring, (void *)event, writer->event_size) != 0) {
+    while (!rte_ring_mp_rts_enqueue_bulk_elem(writer->ring, event, writer->event_size, 1, NULL)) {
         if (!writer->waits) {
             writer->overflow++;
             return;

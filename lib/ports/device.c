@@ -3,6 +3,7 @@
 #include "base/text.h"
 #include "ports/device_lookup.h"
 #include "ports/flow_rules.h"
+#include "ports/memif.h"
 #include "ports/port.h"
 #include "ports/sharing.h"
 
@@ -23,7 +24,7 @@ struct device {
     struct rte_eth_dev_info info;
     uint16_t id;
     int socket;
-    bool probed, started, may_get_chains, takes_chains;
+    bool is_memif, probed, started, may_get_chains, takes_chains;
     uint8_t rss_key[UINT8_MAX];
     _Atomic uint64_t too_long;
     struct nv_flow_rules rules;
@@ -31,20 +32,28 @@ struct device {
 
 static uint16_t receive(struct nv_port *port, uint16_t queue, struct rte_mbuf **packets,
                         uint16_t count) {
-    return rte_eth_rx_burst(((struct device *)port)->id, queue, packets, count);
+    const struct device *device = (struct device *)port;
+    return device->is_memif ? nv_memif_receive(device->id, queue, packets, count)
+                            : rte_eth_rx_burst(device->id, queue, packets, count);
+}
+
+static NV_ALWAYS_INLINE uint16_t send_burst(const struct device *device, uint16_t queue,
+                                            struct rte_mbuf **packets, uint16_t count) {
+    return device->is_memif ? nv_memif_transmit(device->id, queue, packets, count)
+                            : rte_eth_tx_burst(device->id, queue, packets, count);
 }
 
 static uint16_t transmit(struct nv_port *port, uint16_t queue, struct rte_mbuf **packets,
                          uint16_t count) {
     struct device *device = (struct device *)port;
     if (device->takes_chains)
-        return rte_eth_tx_burst(device->id, queue, packets, count);
+        return send_burst(device, queue, packets, count);
     uint16_t taken = 0;
     while (taken < count) {
         uint16_t end = taken;
         while (end < count && nv_mbuf_flatten(&packets[end]))
             end++;
-        taken += rte_eth_tx_burst(device->id, queue, packets + taken, end - taken);
+        taken += send_burst(device, queue, packets + taken, end - taken);
         if (taken < end || end == count)
             break;
         rte_pktmbuf_free(packets[taken++]);
@@ -134,7 +143,7 @@ static bool start(struct nv_port *port, struct nv_error *error) {
         return false;
     device->started = check(rte_eth_dev_start(device->id), "start", error);
     if (!device->started) {
-        if (strcmp(device->info.driver_name, "net_memif") == 0)
+        if (device->is_memif)
             nv_error_append(error, "; a memif client needs its server started first, and a server "
                                    "needs a socket of its own");
         return false;
@@ -169,13 +178,21 @@ static void report_totals(struct nv_port *port, struct nv_port_totals *totals) {
     totals->rx_filtered = nv_flow_rules_dropped(&device->rules);
 }
 
+static void shut_down(void *context) {
+    const struct device *device = context;
+    if (device->started)
+        rte_eth_dev_stop(device->id);
+    rte_eth_dev_close(device->id);
+}
+
 static void close_port(struct nv_port *port) {
     struct device *device = (struct device *)port;
     offload(port, &(nv_flow_matches){0}, false);
     free(device->rules.installed.items);
-    if (device->started)
-        rte_eth_dev_stop(device->id);
-    rte_eth_dev_close(device->id);
+    if (device->is_memif)
+        nv_memif_on_interrupt_thread(shut_down, device);
+    else
+        shut_down(device);
     if (device->probed && device->info.device)
         rte_dev_remove(device->info.device);
     free(device);
@@ -194,6 +211,7 @@ static bool plan(struct device *device, const struct nv_port_request *request,
         return nv_fail(error, "mtu is %u, but the device takes %u to %u", spec->mtu, info->min_mtu,
                        info->max_mtu);
     device->port.driver = info->driver_name;
+    device->is_memif = strcmp(info->driver_name, "net_memif") == 0;
     device->port.rx_queues = (uint16_t)NV_MAX(spec->rx_queues, 1);
     device->port.tx_queues = (uint16_t)NV_MAX(NV_MIN(request->tx_queues, info->max_tx_queues), 1);
     const uint64_t both_versions = RTE_ETH_RSS_IPV4 | RTE_ETH_RSS_IPV6;

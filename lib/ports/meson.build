@@ -16,6 +16,7 @@ ports_sources = files(
   'generator/stream_write.c',
   'heap.c',
   'mbuf.c',
+  'memif.c',
   'port.c',
   'sharing.c',
   'socket.c',
