@@ -46,6 +46,9 @@ monitoring = declare_dependency(
 
 runtime_deps = [monitoring, dpdk, httpd, dependency('threads'), dependency('numa')]
 runtime_deps += interface_deps + coprocessor_deps
+if get_option('b_sanitize') == 'thread'
+  ports_sources += files('../test/threads/mempool.c')
+endif
 runtime_library = static_library(
   'runtime',
   coprocessor_sources + ports_sources + interface_sources + maps_sources + graph_sources

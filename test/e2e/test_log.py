@@ -82,6 +82,17 @@ def test_live_traffic_overflows_a_full_ring_and_is_counted():
     assert len(events()) == found["written"] and stats["totals"]["sent"] == 20000
 
 
+def test_lcores_that_share_a_cpu_do_not_hold_each_other_up():
+    """One that waited for the other would soon get one event through in each time slice."""
+    setup = config("copro.invoke log, 0", None, {"generate": {"count": 3000000}})
+    setup["coprocessors"] = {"log": {"path": "/dev/null", "capacity": 500000}}
+    setup["ports"] |= {"out": {"device": "net_null0"}, "in2": setup["ports"]["in"]}
+    setup["pes"] = {name: {"program": "log.netil", "lcore": n} for n, name in enumerate(["pe", "b"])}
+    setup["links"].append("in2 -> b -> out")
+    stats = run_config(setup, "--duration", 60, "--", "-l", min(os.sched_getaffinity(0)))
+    assert sum(stats["coprocessors"]["log"]["counters"].values()) == 6000000
+
+
 def test_standard_output_and_a_reader_that_left():
     write_pcap("in.pcap", numbered(3))
     path = write_config(config(SERIAL, {"path": "-", "fields": "n:u32"}))

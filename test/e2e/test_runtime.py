@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 
 from pcaps import Record, numbered, parse_pcap, payloads, read_pcap, write_pcap
-from support import (CONFIGS, FORWARD, Background, netvm, on_both_engines, read_stats, run_config,
-                     wait_for, write, write_config)
+from support import (CONFIGS, FORWARD, Background, Running, netvm, on_both_engines, read_stats,
+                     run_config, wait_for, write, write_config)
 
 FILES = {"in": {"read": "in.pcap"}, "out": {"write": "out.pcap"}}
 CPUS = sorted(os.sched_getaffinity(0))
@@ -242,6 +242,21 @@ def test_compiled_code_is_cached_and_a_damaged_entry_is_replaced(monkeypatch):
     os.chmod("netvm", 0o777)
     run_config(chain([0]))
     assert not entry.exists()
+
+
+def test_profilers_find_a_netpes_name(monkeypatch):
+    def mapped_files():
+        with Running({"ports": {"port": {"generate": {"rate": 1}}}, "pes": {"mine": FORWARD},
+                      "links": ["port -> mine -> port"]}) as run:
+            return [line.split()[5] for line in Path(f"/proc/{run.process.pid}/maps").open()
+                    if "netvm-jit" in line and " r-xp " in line]
+
+    [path] = mapped_files()
+    assert " T mine_push" in subprocess.check_output(["nm", path], text=True)
+    Path(path).write_bytes(b"damaged")
+    assert mapped_files() == [path] and Path(path).read_bytes().startswith(b"\x7fELF")
+    monkeypatch.setenv("XDG_CACHE_HOME", "/dev/null")
+    assert mapped_files() == ["/memfd:" + os.path.basename(path)]
 
 
 def test_a_burst_that_splits_on_every_lap_is_not_taken_for_endless():
