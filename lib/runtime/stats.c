@@ -35,8 +35,9 @@ static void add_to(struct report *report, json_t *object, const char *key, uint6
 
 static void add_drops(void *context, const char *key, const uint64_t *count) {
     struct report *report = context;
-    add_to(report, report->drops, key, *count);
-    report->dropped += *count;
+    uint64_t seen = nv_peek(count);
+    add_to(report, report->drops, key, seen);
+    report->dropped += seen;
 }
 
 static uint64_t report_kernel_drops(struct report *report, const struct nv_port_slot *slot) {
@@ -61,12 +62,12 @@ static void report_port(struct report *report, const struct nv_node *node) {
         if (!pipeline->workers[lcore])
             continue;
         nv_each (source, &pipeline->workers[lcore]->sources) {
-            received += source->node == node ? source->received : 0;
+            received += source->node == node ? nv_peek(&source->received) : 0;
             queues += source->node == node;
         }
     }
     nv_each (edge, &pipeline->edges)
-        sent += (*edge)->to == node ? (*edge)->passed : 0;
+        sent += (*edge)->to == node ? nv_peek(&(*edge)->passed) : 0;
     for (int reason = 0; reason < NV_TX_DROP_COUNT; reason++)
         sent -= totals->tx_dropped[reason];
     nv_visit_port_drops(node, totals, add_drops, report);
@@ -98,7 +99,8 @@ static void report_faults(struct report *report, const struct nv_machine *machin
         char name[2 * NV_NAME_SIZE];
         ir_name_reason(machine->program, reason, name);
         if (reason->is_fault)
-            add_to(report, faults, name, machine->drops[i] + machine->empty_faults[i]);
+            add_to(report, faults, name,
+                   nv_peek(&machine->drops[i]) + nv_peek(&machine->empty_faults[i]));
     }
 }
 
@@ -106,7 +108,7 @@ static uint64_t counter_total(const struct report *report, const struct nv_node 
                               uint32_t position) {
     uint64_t total = 0;
     nv_each_replica (pe, report->pipeline, node)
-        total += pe->machine.counters[position];
+        total += nv_peek(&pe->machine.counters[position]);
     return total;
 }
 
@@ -141,18 +143,19 @@ static void report_pe(struct report *report, const struct nv_node *node) {
     nv_each_replica (pe, report->pipeline, node) {
         nv_visit_pe_drops(pe, add_drops, report);
         report_faults(report, &pe->machine, faults);
-        cycles += nv_ledger_part(&pe->worker->ledger, &pe->cost)->cycles;
-        report->held += pe->machine.held + pe->queue.count;
-        in += pe->packets_in;
-        out += pe->packets_out;
-        created += pe->machine.created;
+        cycles += nv_peek(&nv_ledger_part(&pe->worker->ledger, &pe->cost)->cycles);
+        report->held += nv_peek_32(&pe->machine.held) + pe->queue.count;
+        in += nv_peek(&pe->packets_in);
+        out += nv_peek(&pe->packets_out);
+        created += nv_peek(&pe->machine.created);
         for (uint32_t i = 0; i < node->program.sites.count; i++) {
-            prepared += pe->machine.sites[i].prepared;
-            unprepared += pe->machine.sites[i].unprepared;
+            prepared += nv_peek(&pe->machine.sites[i].prepared);
+            unprepared += nv_peek(&pe->machine.sites[i].unprepared);
         }
         report->failed |=
-            json_array_append_new(replicas, json_pack("{si sI}", "lcore", (int)pe->worker->number,
-                                                      "packets_in", number(pe->packets_in))) != 0;
+            json_array_append_new(replicas,
+                                  json_pack("{si sI}", "lcore", (int)pe->worker->number,
+                                            "packets_in", number(nv_peek(&pe->packets_in)))) != 0;
     }
     report->created += created;
     put(report, report->pes, node->name,
@@ -186,14 +189,15 @@ static void report_coprocessor(struct report *report, const struct nv_coprocesso
 
 static void report_worker(struct report *report, const struct nv_worker *worker) {
     const struct nv_ledger *ledger = &worker->ledger;
-    double had = (double)(ledger->busy + ledger->idle);
-    json_t *load =
-        had > 0 ? json_real(round(1e4 * (double)ledger->needed / had) / 100) : json_null();
+    double had = (double)(nv_peek(&ledger->busy) + nv_peek(&ledger->idle));
+    json_t *load = had > 0 ? json_real(round(1e4 * (double)nv_peek(&ledger->needed) / had) / 100)
+                           : json_null();
     json_t *lcore =
         json_pack("{si si sI sI sI so sI sI}", "lcore", (int)worker->number, "cpu", worker->cpu,
-                  "busy_cycles", number(ledger->busy), "idle_cycles", number(ledger->idle),
-                  "stolen_cycles", number(ledger->stolen), "load", load, "bursts",
-                  number(ledger->bursts), "packets", number(ledger->packets));
+                  "busy_cycles", number(nv_peek(&ledger->busy)), "idle_cycles",
+                  number(nv_peek(&ledger->idle)), "stolen_cycles", number(nv_peek(&ledger->stolen)),
+                  "load", load, "bursts", number(nv_peek(&ledger->bursts)), "packets",
+                  number(nv_peek(&ledger->packets)));
     report->failed |= json_array_append_new(report->lcores, lcore) != 0;
 }
 
@@ -247,12 +251,12 @@ static uint64_t count_link(const void *context, const struct nv_node *node,
     uint32_t port = (uint32_t)(output - node->terminals.items);
     uint64_t count = 0;
     nv_each_replica (pe, pipeline, node)
-        count += pe->carried[ir_is_pull(output->kind) ? program->shape.lane_count + port
-                                                      : program->ports.items[port].lane];
+        count += nv_peek(&pe->carried[ir_is_pull(output->kind) ? program->shape.lane_count + port
+                                                               : program->ports.items[port].lane]);
     for (uint32_t lcore = 0; lcore < NV_MAX_LCORES; lcore++)
         if (pipeline->workers[lcore])
             nv_each (source, &pipeline->workers[lcore]->sources)
-                count += source->node == node ? source->received : 0;
+                count += source->node == node ? nv_peek(&source->received) : 0;
     return count;
 }
 

@@ -41,7 +41,7 @@ Done = namedtuple("Done", "op status length context")
 @functools.cache
 def library():
     path = Path(NETVM).parent / "libnetvm-vi.so"
-    if b"libasan" not in subprocess.check_output(["ldd", path]):
+    if b"san.so" not in subprocess.check_output(["ldd", path]):
         loaded = ctypes.CDLL(str(path))
     else:  # which Python cannot load
         with tempfile.TemporaryDirectory() as folder:
