@@ -24,8 +24,12 @@ static enum form form_by_extension(const char *path) {
 static bool compile_portably(const struct compile_request *request, nv_buffer *output,
                              struct nv_error *error) {
     struct nv_graph graph = {0};
-    const struct nv_node *node = load_alone(
-        &graph, request->path, &(struct nv_load_options){.netpdl = request->netpdl}, error);
+    const struct nv_node *node = load_alone(&graph, request->path, &request->options, error);
+    if (node && node->ebpf && request->form != FORM_IR) {
+        nv_error_set(error, "%s: an XDP object has no %s; --emit takes ir, asm or object for it",
+                     request->path, forms[request->form]);
+        node = NULL;
+    }
     if (node && request->form == FORM_NETIL)
         netil_disassemble(&node->module, output);
     else if (node && request->form == FORM_BYTECODE)
@@ -52,7 +56,7 @@ static bool translate(const struct compile_request *request, nv_buffer *output,
 static bool compile(const struct compile_request *request, struct nv_error *error) {
     const char *path = request->output_path;
     if (nv_file_same(request->path, path) ||
-        (request->netpdl && nv_file_same(request->netpdl, path)))
+        (request->options.netpdl && nv_file_same(request->options.netpdl, path)))
         return nv_fail(error, "%s: this output is also the input, and writing would destroy it",
                        path);
     nv_buffer output = {0};
@@ -70,8 +74,7 @@ static void check_usage(const struct command *command, const struct compile_requ
                     forms[request->form]);
     if (is_for_xdp(request) && request->form == FORM_ASSEMBLY)
         usage_error(command, "--target xdp makes an object; `llvm-objdump -d` shows its code");
-    if (is_config(request->path) && request->netpdl)
-        usage_error(command, "--netpdl goes with a program; a config has the key \"netpdl\"");
+    check_program_options(command, request->path, &request->options);
     if (is_config(request->path) && request->form != FORM_OBJECT)
         usage_error(command, "a config compiles only to an object, such as -o FILE.o");
     if (!is_config(request->path) && request->override_count)
@@ -88,7 +91,9 @@ static int compile_main(const struct command *command, int argc, char **argv) {
         if (option == 'o')
             request.output_path = optarg;
         else if (option == OPTION_NETPDL)
-            request.netpdl = optarg;
+            request.options.netpdl = optarg;
+        else if (option == OPTION_ENTRY)
+            request.options.entry = optarg;
         else if (option == OPTION_SET)
             overrides[request.override_count++] = option_assignment(command);
         else if (option == OPTION_EMIT)
@@ -119,11 +124,13 @@ const struct command compile_command = {
         "  --target TARGET  x86_64, x86_64-v3, aarch64, aarch64-v8.1, or xdp for the Linux\n"
         "                   kernel; it makes object the default form\n"
         "  --netpdl FILE    the protocol database of a NetPFL or Phonepl program\n"
+        "  --entry NAME     which of an XDP object's programs\n"
         "  -o FILE          - is standard output\n",
     .short_options = ":ho:",
     .options = (const struct option[]){{"emit", required_argument, NULL, OPTION_EMIT},
                                        {"target", required_argument, NULL, OPTION_TARGET},
                                        {"netpdl", required_argument, NULL, OPTION_NETPDL},
+                                       {"entry", required_argument, NULL, OPTION_ENTRY},
                                        {"set", required_argument, NULL, OPTION_SET},
                                        {"help", no_argument, NULL, 'h'},
                                        {0}},

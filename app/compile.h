@@ -13,7 +13,7 @@ enum form {
 
 struct compile_request {
     const char *path; /* of a program or a config */
-    const char *netpdl;
+    struct nv_load_options options;
     char **overrides;
     size_t override_count;
     enum form form;

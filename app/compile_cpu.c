@@ -55,14 +55,13 @@ static bool add_setting(struct nv_object *object, const struct nv_node *node,
 static bool add_program(const struct compile_request *request, struct nv_graph *graph,
                         struct nv_object *object, struct nv_error *error) {
     graph->is_implied = true;
-    const struct nv_load_options options = {.netpdl = request->netpdl};
     const struct nv_node *node =
-        nv_graph_add_program(graph, "program", request->path, &options, NULL, error);
+        nv_graph_add_program(graph, "program", request->path, &request->options, NULL, error);
     if (!node)
         return false;
     ir_warn_of_certain_faults(&node->program);
-    object->form = NV_BYTECODE;
-    netil_write_bytecode(&node->module, &object->program);
+    if (!nv_node_store_program(node, &request->options, object, error))
+        return false;
     for (size_t i = 0; i < NV_COUNT(settings); i++)
         if (!add_setting(object, node, settings[i], error))
             return false;
@@ -102,8 +101,7 @@ static bool make_object(const struct compile_request *request, const struct nv_t
 
 static bool make_assembly(const struct compile_request *request, const struct nv_target *target,
                           struct nv_graph *graph, nv_buffer *output, struct nv_error *error) {
-    const struct nv_node *node = load_alone(
-        graph, request->path, &(struct nv_load_options){.netpdl = request->netpdl}, error);
+    const struct nv_node *node = load_alone(graph, request->path, &request->options, error);
     return node && nv_jit_compile(&node->program, target, NV_JIT_ASSEMBLY, output, error);
 }
 

@@ -32,8 +32,7 @@ static const struct nv_node *only_netpe(const struct nv_graph *graph, struct nv_
 static const struct nv_node *load(const struct compile_request *request, struct nv_graph *graph,
                                   struct nv_error *error) {
     if (!is_config(request->path))
-        return load_alone(graph, request->path,
-                          &(struct nv_load_options){.netpdl = request->netpdl}, error);
+        return load_alone(graph, request->path, &request->options, error);
     bool loaded = nv_graph_load_config(graph, request->path, request->overrides,
                                        request->override_count, error) &&
                   nv_graph_finish(graph, NV_TO_CHECK, error) && check_link_types(graph, error);

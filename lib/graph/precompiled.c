@@ -1,6 +1,43 @@
 #include "graph/precompiled.h"
 
+#include "base/file.h"
 #include "base/log.h"
+#include "base/wire.h"
+#include "graph/xdp_objects.h"
+
+bool nv_node_store_program(const struct nv_node *node, const struct nv_load_options *options,
+                           struct nv_object *object, struct nv_error *error) {
+    object->form = node->ebpf ? NV_EBPF : NV_BYTECODE;
+    if (node->object) {
+        nv_buffer_append(&object->program, node->object->program.items,
+                         node->object->program.count);
+        return !options->entry || nv_fail(error, "%s: its entry is built in", node->program_path);
+    }
+    if (!node->ebpf) {
+        netil_write_bytecode(&node->module, &object->program);
+        return true;
+    }
+    nv_buffer file = {0};
+    bool is_read = nv_file_read(node->program_path, NV_MAX_SOURCE_BYTES, &file, error);
+    nv_wire_put_string(&object->program, options->entry ? options->entry : "");
+    nv_wire_put_bytes(&object->program, file.items, file.count);
+    nv_buffer_free(&file);
+    return is_read;
+}
+
+static bool load_ebpf(struct nv_node *node, const struct nv_load_options *given,
+                      struct nv_error *error) {
+    struct nv_load_options options = given ? *given : (struct nv_load_options){0};
+    const nv_buffer *stored = &node->object->program;
+    struct nv_wire_reader in = {.bytes = stored->items, .size = stored->count};
+    char entry[NV_NAME_SIZE];
+    uint32_t size;
+    nv_wire_get_string(&in, entry, sizeof entry);
+    const char *bytes = nv_wire_get_bytes(&in, &size);
+    if (!options.entry && *entry)
+        options.entry = entry;
+    return nv_node_lower_xdp(node, bytes, size, &options, error);
+}
 
 bool nv_node_load_object(struct nv_node *node, const struct nv_load_options *options,
                          struct nv_error *error) {
@@ -9,7 +46,9 @@ bool nv_node_load_object(struct nv_node *node, const struct nv_load_options *opt
     const struct nv_object *object = node->object = nv_object_read(path, error);
     if (!object)
         return false;
-    if (object->form != NV_BYTECODE)
+    if (object->form == NV_EBPF)
+        return load_ebpf(node, options, error);
+    if (object->form == NV_NO_PROGRAM)
         return nv_fail(error,
                        "%s: this object was compiled from a config; name it there, as "
                        "\"runtime\": {\"code\": ...}",
@@ -35,11 +74,12 @@ static const struct nv_image *look_in(const struct nv_object *object, const stru
         return NULL;
     const struct nv_image *image = nv_object_find(object, &node->program);
     if (!image)
-        nv_error_set(cause,
-                     object->form == NV_NO_PROGRAM
-                         ? "%s: it has no code for this NetPE as it is now; compile the config again"
-                         : "%s: it has no code for these links and settings; compile the config",
-                     object->path);
+        nv_error_set(
+            cause,
+            object->form == NV_NO_PROGRAM
+                ? "%s: it has no code for this NetPE as it is now; compile the config again"
+                : "%s: it has no code for these links and settings; compile the config",
+            object->path);
     return image;
 }
 

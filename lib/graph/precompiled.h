@@ -8,6 +8,10 @@
 bool nv_node_load_object(struct nv_node *node, const struct nv_load_options *options,
                          struct nv_error *error);
 
+/* Puts the program of a node that was loaded with `options` into a new object. */
+bool nv_node_store_program(const struct nv_node *node, const struct nv_load_options *options,
+                           struct nv_object *object, struct nv_error *error);
+
 /* Reads the config's object, if it names one. */
 bool nv_graph_load_object(struct nv_graph *graph, struct nv_error *error);
 

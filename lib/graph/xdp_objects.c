@@ -41,18 +41,23 @@ bool nv_config_xdp(const json_t *object, struct ebpf_interface interfaces[EBPF_M
     return true;
 }
 
-bool nv_node_load_xdp(struct nv_node *node, const struct nv_load_options *options,
-                      struct nv_error *error) {
-    static const struct nv_load_options none;
-    options = options ? options : &none;
-    netil_module_init(&node->module, node->program_path);
-    nv_buffer contents = {0};
-    if (nv_file_read(node->program_path, NV_MAX_SOURCE_BYTES, &contents, error))
-        node->ebpf = ebpf_open(node->program_path, contents.count ? contents.items : "",
-                               contents.count, error);
-    nv_buffer_free(&contents);
+bool nv_node_lower_xdp(struct nv_node *node, const char *bytes, size_t size,
+                       const struct nv_load_options *options, struct nv_error *error) {
+    node->ebpf = ebpf_open(node->program_path, bytes, size, error);
     const struct ebpf_program *entry =
         node->ebpf ? ebpf_choose_program(node->ebpf, options->entry, error) : NULL;
     return entry && ebpf_lower(node->ebpf, entry, options->interfaces, options->interface_count,
                                &node->program, error);
+}
+
+bool nv_node_load_xdp(struct nv_node *node, const struct nv_load_options *options,
+                      struct nv_error *error) {
+    static const struct nv_load_options none;
+    netil_module_init(&node->module, node->program_path);
+    nv_buffer contents = {0};
+    bool loaded = nv_file_read(node->program_path, NV_MAX_SOURCE_BYTES, &contents, error) &&
+                  nv_node_lower_xdp(node, contents.count ? contents.items : "", contents.count,
+                                    options ? options : &none, error);
+    nv_buffer_free(&contents);
+    return loaded;
 }

@@ -1,6 +1,7 @@
 /* From one polling thread's meters to its busy time and load. docs/nf-top.md has the reasoning. */
 #pragma once
 
+#include "base/peek.h"
 #include "base/vector.h"
 #include "monitor/meters.h"
 
@@ -50,12 +51,3 @@ void nv_ledger_update(struct nv_ledger *ledger, struct nv_ledger_time time);
 /* The account of that meter, or else an empty one. */
 const struct nv_work_account *nv_ledger_part(const struct nv_ledger *ledger,
                                              const struct nv_work_meter *meter);
-
-/* For a counter that one other thread writes, with plain stores, as it goes. */
-static inline uint64_t nv_peek(const uint64_t *counter) {
-    return __atomic_load_n(counter, __ATOMIC_RELAXED);
-}
-
-static inline uint32_t nv_peek_32(const uint32_t *counter) {
-    return __atomic_load_n(counter, __ATOMIC_RELAXED);
-}

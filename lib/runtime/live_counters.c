@@ -191,5 +191,5 @@ void nv_refresh_live_counters(struct nv_monitor *monitor) {
             live->queued += pe->queue.count;
     }
     for (uint32_t i = 0; i < pipeline->rings.count; i++)
-        monitor->ring_depths[i] = rte_ring_count(pipeline->rings.items[i]->ring);
+        NV_PEEKING(monitor->ring_depths[i] = rte_ring_count(pipeline->rings.items[i]->ring));
 }

@@ -68,7 +68,7 @@ void nv_read_port_totals(struct nv_port *port, struct nv_port_totals *totals) {
     static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
     *totals = (struct nv_port_totals){0};
     pthread_mutex_lock(&lock);
-    port->ops->totals(port, totals);
+    NV_PEEKING(port->ops->totals(port, totals));
     pthread_mutex_unlock(&lock);
 }
 

@@ -144,7 +144,7 @@ static void report_pe(struct report *report, const struct nv_node *node) {
         nv_visit_pe_drops(pe, add_drops, report);
         report_faults(report, &pe->machine, faults);
         cycles += nv_peek(&nv_ledger_part(&pe->worker->ledger, &pe->cost)->cycles);
-        report->held += nv_peek_32(&pe->machine.held) + pe->queue.count;
+        NV_PEEKING(report->held += pe->machine.held + pe->queue.count);
         in += nv_peek(&pe->packets_in);
         out += nv_peek(&pe->packets_out);
         created += nv_peek(&pe->machine.created);
@@ -173,8 +173,8 @@ static void report_coprocessor(struct report *report, const struct nv_coprocesso
     uint64_t values[NETVM_MAX_COUNTERS] = {0};
     for (uint32_t shard = 0; descriptor->add_counters && shard < nv_shard_count(coprocessor);
          shard++)
-        descriptor->add_counters(report->pipeline->states[coprocessor->index].states[shard],
-                                 values);
+        NV_PEEKING(descriptor->add_counters(
+            report->pipeline->states[coprocessor->index].states[shard], values));
     json_t *counters = json_object();
     for (int i = 0;
          descriptor->counter_names && i < NETVM_MAX_COUNTERS && descriptor->counter_names[i]; i++)
@@ -219,7 +219,7 @@ json_t *nv_pipeline_stats(const struct nv_pipeline *pipeline) {
         report_coprocessor(&report, *coprocessor);
     nv_visit_link_drops(pipeline, add_drops, &report);
     nv_each (ring, &pipeline->rings)
-        report.held += rte_ring_count((*ring)->ring);
+        NV_PEEKING(report.held += rte_ring_count((*ring)->ring));
     for (uint32_t lcore = 0; lcore < NV_MAX_LCORES; lcore++)
         if (pipeline->workers[lcore])
             report_worker(&report, pipeline->workers[lcore]);
@@ -236,7 +236,7 @@ json_t *nv_pipeline_stats(const struct nv_pipeline *pipeline) {
         report.coprocessors, "lcores", report.lcores, "drops", report.drops, "totals", totals,
         "mbufs_leaked", number(pipeline->mbufs_leaked));
     if (pipeline->agent)
-        put(&report, stats, "vi", nv_vi_agent_stats(pipeline->agent));
+        NV_PEEKING(put(&report, stats, "vi", nv_vi_agent_stats(pipeline->agent)));
     if (!report.failed &&
         (!pipeline->earlier_stats || nv_add_earlier_stats(stats, pipeline->earlier_stats)))
         return stats;

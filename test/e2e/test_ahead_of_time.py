@@ -15,6 +15,7 @@ import netil_generator
 import phonepl_model
 import support
 from foreign import needs_aarch64, run_on_aarch64, side_by_side, start_runner
+from kernel_xdp import compile_xdp
 from pcaps import payloads, write_pcap
 from support import (CONFIGS, NETVM, Running, ctl, live_stats, netvm, read_stats, refusal,
                      run_config, write, write_config)
@@ -28,6 +29,9 @@ SEEDS = range(int(os.environ.get("NETVM_TEST_SEEDS", 1)))
 NAT = {"use": "nat44", "params": {"addresses": ["203.0.113.1"], "max_flows": 1024}}
 THREE_WAYS = """segment .push pop push 13 upload.8 push 3 mod switch 2: 0: a 1: b default: c
     a: pkt.send x b: pkt.send y c: pkt.send z ends"""
+TWO_XDP_PROGRAMS = """unsigned seen;
+    __attribute__((section("xdp"))) int drop(void *context) { return 1; }
+    __attribute__((section("xdp"))) int count(void *context) { return 1 + seen++ % 2; }"""
 
 
 @pytest.fixture
@@ -77,6 +81,18 @@ def test_an_object_of_each_language_runs_with_no_compiler(appliance):
     for path, (sent, drops, *_) in zip(objects, expected):
         assert replay(path)[:3] == (sent, drops, "object") and sent
     assert "the compiler is missing" in refusal("run", sources[0], "-r", "in.pcap", "-w", "o.pcap")
+
+
+def test_an_xdp_object_keeps_its_entry_and_its_maps(appliance):
+    source = compile_xdp(write("two.c", TWO_XDP_PROGRAMS), "two.o")
+    expected = replay(source, "--entry", "count", "--engine", "interp", "--maps", "expected.json")
+    netvm("compile", source, "--entry", "count", "--target", HOST, "-o", "native.o")
+    netvm("compile", "native.o", "--target", OTHER, "-o", "other.o")
+    assert "has no bytecode" in refusal("compile", source, "--entry", "count", "-o", "a.nvm")
+    appliance()
+    for path, engine in ("native.o", "object"), ("other.o", "interp"):
+        assert replay(path, "--maps", "maps.json")[:3] == (FRAMES[1::2], expected[1], engine)
+        assert Path("maps.json").read_text() == Path("expected.json").read_text()
 
 
 def test_an_object_fits_the_usual_links_and_says_when_it_does_not(appliance):

@@ -17,7 +17,7 @@ enum {
 struct af_xdp {
     struct nv_interface interface;
     uint32_t socket_count;
-    bool link_down[NV_MAX_QUEUES]; /* as each transmit queue last found it */
+    atomic_bool link_down[NV_MAX_QUEUES]; /* as each transmit queue last found it */
     alignas(RTE_CACHE_LINE_SIZE) uint32_t next_to_poll;
     uint8_t scratch[NV_XDP_MAX_FRAME];
     struct nv_xdp_socket sockets[];
