@@ -1,4 +1,4 @@
-"""What two VI applications do, in the format of vi_rig.c."""
+"""What two VI applications do, in the formats of vi_rig.c and vi_wire.c."""
 
 import struct
 from collections.abc import Iterator
@@ -31,3 +31,15 @@ def scripts() -> Iterator[bytes]:
         request(CREATE, 1), request(CREATE, 1, SECOND_CLIENT), request(CONNECT, 1, how=5),
         request(CONNECT, 1, SECOND_CLIENT), post(SEND, 8, flags=32), bytes([EXPIRE]),
         bytes([SCRIBBLE, 0, 4, *[1] * 8, LEAVE]), poll, request(HELLO, 1)])
+
+
+def wire_scripts() -> Iterator[bytes]:
+    apply, carry, fetch, alter, resize, hand_on, wait = (bytes([kind]) for kind in range(7))
+    answer = bytes([fetch[0] | 8, hand_on[0] | 8])
+    for op in (SEND, WRITE, READ, FETCH_ADD, COMPARE_SWAP):
+        work = apply + post(RECEIVE, 2000, flags=SECOND_CLIENT) + carry + apply + post(
+            op, 1200 if op <= READ else 8)
+        yield b"\0" + carry + work + carry + apply + request(DISCONNECT)
+        yield b"\1" + carry + work + fetch + alter + b"\x40\1" + hand_on + answer + fetch + (
+            resize + b"\x50" + hand_on + bytes([wait[0] | 0x80]) + carry)
+    yield b"\0" + (fetch + hand_on + answer) * 4 + bytes([wait[0] | 0xF0]) + carry

@@ -23,12 +23,14 @@ void fuzz_bytecode(struct span input);
 void fuzz_netpfl(struct span input);
 void fuzz_netpdl(struct span input);
 void fuzz_phonepl(struct span input);
+void fuzz_ebpf(struct span input);
 void fuzz_engines(struct span input);
 void fuzz_stock(struct span input);
 void fuzz_config(struct span input);
 void fuzz_control(struct span input);
 void fuzz_estimator(struct span input);
 void fuzz_vi(struct span input);
+void fuzz_vi_wire(struct span input);
 
 /* The fuzzer has LLVM in its process, to follow the code generator; a replay runs netvm-jit. */
 bool compile_natively(const struct ir_program *program, nv_buffer *object, struct nv_error *error);
@@ -46,7 +48,6 @@ uint8_t take_byte(struct span *input);
 void put_file(const char *name, struct span contents);
 json_t *json_of(struct span text);
 
-/* A refusal must say something, and must not come from the check on our own compilers' output. */
 void check_refusal(const struct nv_error *error);
 
 _Noreturn void report_fault(const char *format, ...) NV_PRINTF(1);

@@ -1,6 +1,7 @@
 #include "host.h"
 
 #include "base/memory.h"
+#include "maps/helpers.h"
 
 #include <stdlib.h>
 
@@ -94,6 +95,14 @@ static bool own(struct nv_machine *machine, struct nv_packet *packet) {
     return true;
 }
 
+static void print(struct nv_machine *machine, const char *text, uint32_t size) {
+    nv_maps_print(machine->maps, machine->map_count, text, size);
+}
+
+static int find_route(struct nv_machine *machine, struct bpf_fib_lookup *query, uint32_t flags) {
+    return nv_maps_route(machine->maps, machine->map_count, query, flags);
+}
+
 void host_create(struct host *host, const struct ir_program *program, uint8_t garbage) {
     static const struct nv_host services = {.allocate = allocate,
                                             .release = release,
@@ -101,7 +110,9 @@ void host_create(struct host *host, const struct ir_program *program, uint8_t ga
                                             .receive = receive,
                                             .set_timer = set_timer,
                                             .gather = gather,
-                                            .own = own};
+                                            .own = own,
+                                            .print = print,
+                                            .find_route = find_route};
     *host = (struct host){.time = start_time, .pool = POOL_BYTES, .garbage = garbage};
     struct nv_error error;
     require(nv_machine_create(&host->machine, program, &services, &error), "%s", error.message);

@@ -39,11 +39,7 @@ json_t *json_of(struct span text) {
 }
 
 void check_refusal(const struct nv_error *error) {
-    static const char internal[] = "invalid IR";
-    const char *place_end = strstr(error->message, ": ");
-    require(*error->message && strncmp(error->message, internal, strlen(internal)) != 0 &&
-                (!place_end || strncmp(place_end + 2, internal, strlen(internal)) != 0),
-            "refused with '%s'", error->message);
+    require(*error->message, "a refusal has no message");
 }
 
 /* To standard output, since the fuzzer closes standard error to silence warnings. */

@@ -16,6 +16,7 @@ fuzz_targets = declare_dependency(
       'traffic.c',
       'vi.c',
       'vi_rig.c',
+      'vi_wire.c',
     ),
     c_args: '-DFUZZ_FOLDER="@0@"'.format(meson.current_source_dir()),
     include_directories: '../../app',
@@ -23,7 +24,7 @@ fuzz_targets = declare_dependency(
   ),
   sources: files('sandbox.c'),
   link_args: '-Wl,--wrap=' + ',--wrap='.join(
-    ['open64', 'dlopen', 'nv_port_open', 'rte_zmalloc_socket', 'rte_free'],
+    ['open64', 'dlopen', 'nv_port_open', 'rte_zmalloc_socket', 'rte_free', 'ir_verify'],
   ),
   dependencies: runtime,
 )

@@ -1,6 +1,7 @@
 /* The languages. A program that is accepted is also written out, read back and run. */
 #include "base/checksum.h"
 #include "ir/serialize.h"
+#include "jit/elf_file.h"
 #include "rig.h"
 
 #include <stdlib.h>
@@ -8,6 +9,7 @@
 enum {
     BYTECODE_CRC_OFFSET = 12,
     BYTECODE_HEADER_SIZE = 20,
+    OBJECT_CRC_OFFSET = 4,
 };
 
 static void check_bytecode(const struct netil_module *module) {
@@ -64,11 +66,11 @@ static void try_entry(json_t *entry, struct span script, enum checks checks) {
     if (entry && nv_graph_add_entry(&graph, "pes", "pe", entry, &error) &&
         ir_batch(&graph.nodes.items[0]->program, &error)) {
         struct nv_node *node = graph.nodes.items[0];
-        if (checks & CHECK_FORMATS) {
+        if (checks & CHECK_FORMATS && !node->ebpf) {
             check_bytecode(&node->module);
             check_listing(&node->module);
-            check_request(&node->program);
         }
+        check_request(&node->program);
         struct rig rig = rig_for(node);
         if (checks & CHECK_ENGINES)
             rig_compile(&rig);
@@ -94,6 +96,10 @@ static bool is_phonepl(struct span source) {
     return memmem(source.bytes, source.size, "class ", strlen("class ")) != NULL;
 }
 
+static bool is_elf(struct span file) {
+    return file.size >= SELFMAG && memcmp(file.bytes, ELFMAG, SELFMAG) == 0;
+}
+
 void fuzz_netil(struct span input) {
     struct span source = next_part(&input);
     try_program("input.netil", source, input, CHECK_FORMATS);
@@ -109,22 +115,46 @@ void fuzz_phonepl(struct span input) {
     try_program("input.phonepl", source, input, CHECK_FORMATS);
 }
 
-void fuzz_engines(struct span input) {
-    struct span source = next_part(&input);
-    try_program(is_phonepl(source) ? "input.phonepl" : "input.netil", source, input, CHECK_ENGINES);
+void fuzz_ebpf(struct span input) {
+    struct span object = next_part(&input);
+    try_program("input.o", object, input, CHECK_RUN);
 }
 
-/* The checksum and size are put right, as someone who crafts a file would. */
+void fuzz_engines(struct span input) {
+    struct span source = next_part(&input);
+    try_program(is_elf(source)       ? "input.o"
+                : is_phonepl(source) ? "input.phonepl"
+                                     : "input.netil",
+                source, input, CHECK_ENGINES);
+}
+
+static void seal_bytecode(nv_buffer *file) {
+    if (file->count < BYTECODE_HEADER_SIZE)
+        return;
+    uint32_t size = file->count - BYTECODE_HEADER_SIZE;
+    const uint32_t seal[] = {nv_crc32(0, file->items + BYTECODE_HEADER_SIZE, size), size};
+    memcpy(file->items + BYTECODE_CRC_OFFSET, seal, sizeof seal);
+}
+
+static void seal_object(nv_buffer *file) {
+    struct nv_elf elf;
+    const Elf64_Shdr *notes = nv_elf_open(&elf, file) ? nv_elf_section(&elf, NV_ELF_NOTES) : NULL;
+    if (!notes || notes->sh_size < OBJECT_CRC_OFFSET + sizeof(uint32_t))
+        return;
+    size_t at = notes->sh_offset + OBJECT_CRC_OFFSET;
+    size_t after = at + sizeof(uint32_t);
+    uint32_t crc = nv_crc32(nv_crc32(0, file->items, at), file->items + after, file->count - after);
+    memcpy(file->items + at, &crc, sizeof crc);
+}
+
+/* The checksum is put right, as someone who crafts a file would. An object's code is not run. */
 void fuzz_bytecode(struct span input) {
     struct span file = next_part(&input);
     nv_buffer copy = {0};
     nv_buffer_append(&copy, file.bytes, file.size);
-    if (file.size >= BYTECODE_HEADER_SIZE) {
-        uint32_t size = copy.count - BYTECODE_HEADER_SIZE;
-        const uint32_t seal[] = {nv_crc32(0, copy.items + BYTECODE_HEADER_SIZE, size), size};
-        memcpy(copy.items + BYTECODE_CRC_OFFSET, seal, sizeof seal);
-    }
-    try_program("input.nvm", (struct span){copy.items, copy.count}, input, CHECK_FORMATS);
+    (is_elf(file) ? seal_object : seal_bytecode)(&copy);
+    try_program(is_elf(file) ? "input.o" : "input.nvm", (struct span){copy.items, copy.count},
+                input, CHECK_FORMATS);
     nv_buffer_free(&copy);
 }
 

@@ -3,6 +3,7 @@
 #include "base/checksum.h"
 #include "graph/shards.h"
 #include "host.h"
+#include "maps/maps.h"
 #include "traffic.h"
 
 enum {
@@ -18,6 +19,7 @@ struct run {
     struct rig *rig;
     bool is_compiled;
     struct nv_attachment attachments[NETIL_MAX_COPROCESSORS];
+    struct nv_maps *maps;
     uint64_t sent;
     nv_buffer last_sent;
     nv_buffer *outcome;
@@ -41,15 +43,27 @@ void rig_compile(struct rig *rig) {
 }
 
 static bool is_small(const struct nv_node *node) {
-    size_t tables = 0;
+    size_t tables = node->maps ? node->maps->bytes : 0;
     nv_each (use, &node->module.coprocessors)
         tables += use->shape->dpdk_bytes;
     return tables <= MOST_TABLE_BYTES && node->program.shape.data_size <= MOST_MEMORY &&
            node->program.shape.shared_size <= MOST_MEMORY;
 }
 
+static void create_maps(struct run *run) {
+    const struct nv_node *node = run->rig->node;
+    struct nv_error error;
+    run->maps = nv_maps_create(node->ebpf, node->maps->entry, 1, &error);
+    require(run->maps && nv_maps_configure(run->maps, NULL, &error), "%s", error.message);
+    nv_maps_publish(run->maps, 0);
+    run->host.machine.maps = nv_maps_views(run->maps, 0);
+    run->host.machine.map_count = run->maps->count;
+}
+
 static bool attach(struct run *run) {
     struct rig *rig = run->rig;
+    if (rig->node->maps)
+        create_maps(run);
     for (uint32_t i = 0; i < rig->node->module.coprocessors.count; i++) {
         const struct nv_coprocessor *coprocessor = rig->node->coprocessors[i];
         const struct netvm_coprocessor *descriptor = coprocessor->descriptor;
@@ -70,6 +84,7 @@ static bool attach(struct run *run) {
 }
 
 static void detach(struct run *run) {
+    nv_maps_destroy(run->maps);
     for (uint32_t i = 0; i < NETIL_MAX_COPROCESSORS && run->attachments[i].state; i++) {
         const struct nv_attachment *attachment = &run->attachments[i];
         const struct netvm_coprocessor *descriptor = attachment->descriptor;

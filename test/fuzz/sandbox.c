@@ -146,6 +146,13 @@ void __real_rte_free(void *memory);
 void __wrap_rte_free(void *memory) {
     (rte_mem_virt2memseg_list(memory) ? __real_rte_free : free)(memory);
 }
+
+/* No target supplies IR, so any that is invalid comes from one of our compilers. */
+bool __real_ir_verify(const struct ir_program *program, struct nv_error *error);
+bool __wrap_ir_verify(const struct ir_program *program, struct nv_error *error) {
+    require(__real_ir_verify(program, error), "%s", error->message);
+    return true;
+}
 // NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp)
 
 /* For the names in tcpdump expressions, which a local resolver would pass on. */

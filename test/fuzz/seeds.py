@@ -7,6 +7,7 @@ import ast
 import hashlib
 import json
 import os
+import platform
 import random
 import re
 import subprocess
@@ -35,6 +36,10 @@ def texts(*patterns: str) -> list[str]:
 
 def parts(*pieces: str | bytes) -> bytes:
     return SEPARATOR.join(piece.encode() if isinstance(piece, str) else piece for piece in pieces)
+
+
+def output_of(*command: str | Path, input: bytes = b"") -> bytes:
+    return subprocess.run(command, input=input, stdout=subprocess.PIPE, check=True).stdout
 
 
 def blocks(*patterns: str) -> list[str]:
@@ -122,11 +127,27 @@ def bytecode() -> Seeds:
     yield from (path.read_bytes() for path in files("test/data/*.nvm"))
     for path in files("configs/*.netil", "configs/*.npfl", "test/bench/*.netil",
                       "examples/phonepl/*", "configs/tee.phonepl", "configs/firewall.phonepl"):
-        yield subprocess.run([NETVM, "compile", path, "--emit", "bytecode", "-o", "-"],
-                             stdout=subprocess.PIPE, check=True).stdout
+        yield output_of(NETVM, "compile", path, "--emit", "bytecode", "-o", "-")
+    yield output_of(NETVM, "compile", *files("configs/macswap.netil"), "--emit=object", "-o", "-")
+
+
+def ebpf() -> Seeds:
+    headers = "#include <linux/bpf.h>\n#include <bpf/bpf_helpers.h>\n"
+    clang = ["clang-14", "-O2", "-g", "-target", "bpf", "-c", "-xc", "-", "-o", "-",
+             "-fdebug-compilation-dir=.", f"-I/usr/include/{platform.machine()}-linux-gnu"]
+    for text in texts("examples/xdp/*.c") + strings(r'SEC\("xdp', "test/e2e/test_*.py"):
+        built = subprocess.run(clang, input=(headers + text).encode(), capture_output=True)
+        # Some of the tests' strings are only parts of a program. DWARF would be dead weight.
+        if built.returncode == 0:
+            code = output_of("llvm-strip-14", "-g", "-", input=built.stdout)
+            yield code
+            if "quota" in text:
+                entry = json.loads(texts("examples/xdp/quota.json")[0])["pes"]["guard"]
+                yield parts(code, json.dumps(entry))
 
 
 def engines() -> Seeds:
+    yield from ebpf()
     yield from texts("configs/*.netil", "test/bench/*.netil", "examples/phonepl/*")
     yield from random_programs(20)
     yield from strings("segment ", "test/e2e/test_machine.py", "test/e2e/test_coprocessors.py")
@@ -210,6 +231,7 @@ TARGETS: dict[str, tuple[Callable[[], Seeds], list[str]]] = {
     "bytecode": (bytecode, ["lib/lang/netil/opcodes.c"]),
     "config": (config, ["lib/graph/*.c", "lib/ports/generator/*.c", "coprocessors/*/*.c"]),
     "control": (control, ["lib/control/*.c", "lib/graph/config*.c"]),
+    "ebpf": (ebpf, ["lib/maps/*.c", "lib/lang/ebpf/*.c"]),
     "engines": (engines, ["lib/lang/netil/opcodes.c"]),
     "estimator": (estimator, ["lib/sampler/map.c", "app/top/train_recording.c"]),
     "netil": (netil, ["lib/lang/netil/*.c", "coprocessors/*/*.c"]),
@@ -218,6 +240,7 @@ TARGETS: dict[str, tuple[Callable[[], Seeds], list[str]]] = {
     "phonepl": (phonepl, ["lib/lang/phonepl/*.c", "configs/netpdl/*.xml"]),
     "stock": (stock, ["test/fuzz/stock.json"]),
     "vi": (applications.scripts, []),
+    "vi_wire": (applications.wire_scripts, []),
 }
 EDGES = ["65535", "65536", "2147483648", "4294967295", "18446744073709551615", "-1", "1e308"]
 
