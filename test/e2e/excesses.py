@@ -7,6 +7,7 @@ import json
 import os
 import struct
 
+from ebpf_assembly import assemble, write_object
 from support import NETVM, write, write_config
 
 NF_TOP = os.path.join(os.path.dirname(NETVM), "nf-top")
@@ -108,6 +109,10 @@ def protocols(count):
     return [*phonepl(each("if (p.q@) out.put(p);", count)), "--netpdl", "db.xml"]
 
 
+def xdp(code, **keys):
+    return config({"program": write_object("p.o", code), **keys})
+
+
 def recording(windows, **header):
     write("r", json.dumps({"format": "nf-top recording", "version": 1, "cpu": "x", "interval": 1,
                            "events": ["a"], "source": "perf", "programs": {"01": "a"}, **header})
@@ -136,6 +141,8 @@ LISTED = {
             (lambda n: [NETVM, "check", sparse("c.json", n)], "larger than the limit"),
         "A file of routes, rules, patterns or entries":
             (lambda n: table("lpm", file=sparse("records", n)), "larger than the limit"),
+        "A compiled object":
+            (lambda n: config(runtime={"code": sparse("code.o", n)}), "larger than the limit"),
         "Nesting of JSON": (lambda n: check("c.json", "[" * n + "]" * n), "nested deeper"),
         "Ports and NetPEs together":
             (lambda n: config(ports={f"p{i}": {"socket": {}} for i in range(n)}), "more ports"),
@@ -349,6 +356,16 @@ ELSEWHERE = {
         (2**24, lambda n: generator(flows=n, proto="tcp"), "flows"),
         (16 << 20, lambda n: generator(payload={"file": sparse("text", n)}), "larger"),
         (1 << 30, lambda n: generator(replay=sparse("big.pcap", n)), "larger"),
+    ],
+    "xdp.md": [
+        (16 << 20, lambda n: [NETVM, "check", sparse("p.o", n)], "larger"),
+        (262_144, lambda n: xdp(assemble("mov %r0, 2") * (n - 1) + assemble("exit")), "longer"),
+        (64, lambda n: xdp(assemble("mov %r0, 2; exit"),
+                           interfaces={f"i{i}": 2 + i for i in range(n)}), "interfaces"),
+    ],
+    "vi-remote.md": [
+        (256, lambda n: config(port={"vi": {"address": "10.1.0.1/8", "peers": ADDRESSES[:n]}}),
+         "peers"),
     ],
     "control.md": [
         (1_000, lambda n: {"command": "trace", "count": n}, "count"),

@@ -4,6 +4,7 @@ usage: seeds.py TARGET FOLDER DICTIONARY
 """
 
 import ast
+import contextlib
 import hashlib
 import json
 import os
@@ -12,6 +13,7 @@ import random
 import re
 import subprocess
 import sys
+import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -19,6 +21,7 @@ import applications
 import conversation
 import netil_generator
 import phonepl_model
+from ebpf_assembly import assemble, write_object
 
 ROOT = Path(__file__).resolve().parents[2]
 NETVM = os.environ.get("NETVM", ROOT / "build" / "netvm")
@@ -135,7 +138,8 @@ def ebpf() -> Seeds:
     headers = "#include <linux/bpf.h>\n#include <bpf/bpf_helpers.h>\n"
     clang = ["clang-14", "-O2", "-g", "-target", "bpf", "-c", "-xc", "-", "-o", "-",
              "-fdebug-compilation-dir=.", f"-I/usr/include/{platform.machine()}-linux-gnu"]
-    for text in texts("examples/xdp/*.c") + strings(r'SEC\("xdp', "test/e2e/test_*.py"):
+    sources = texts("examples/xdp/*.c", "test/e2e/xdp/*.c")
+    for text in sources + strings(r'SEC\("xdp', "test/e2e/test_*.py"):
         built = subprocess.run(clang, input=(headers + text).encode(), capture_output=True)
         # Some of the tests' strings are only parts of a program. DWARF would be dead weight.
         if built.returncode == 0:
@@ -144,6 +148,11 @@ def ebpf() -> Seeds:
             if "quota" in text:
                 entry = json.loads(texts("examples/xdp/quota.json")[0])["pes"]["guard"]
                 yield parts(code, json.dumps(entry))
+    with tempfile.NamedTemporaryFile() as file:
+        for text in strings(r"%r\d", "test/e2e/test_*.py"):
+            with contextlib.suppress(ValueError, LookupError):
+                code = assemble(f"ldxw %r6, [%r1]; {text}; mov %r0, 2; exit")
+                yield Path(write_object(file.name, code)).read_bytes()
 
 
 def engines() -> Seeds:
