@@ -18,6 +18,7 @@ runtime_sources = files(
   'open_ports.c',
   'pe.c',
   'pipeline.c',
+  'pipeline_end.c',
   'placement.c',
   'probe.c',
   'reload.c',

@@ -36,6 +36,9 @@ struct nv_pipeline *nv_pipeline_build(const struct nv_graph *graph,
 /* All of starting but letting the workers go. */
 bool nv_pipeline_prepare(struct nv_pipeline *pipeline, struct nv_error *error);
 void nv_release_workers(struct nv_pipeline *pipeline);
+void nv_post_gates(struct nv_pipeline *pipeline);
+
+/* pipeline_end.c */
 /* Ends the threads and closes the ports of a pipeline that moves no packet any more. */
 bool nv_pipeline_wind_up(struct nv_pipeline *pipeline, struct nv_error *error);
 bool nv_rings_are_still(const struct nv_pipeline *pipeline);
