@@ -136,8 +136,8 @@ static bool plot_sizes(const row_list *rows, const char *path, struct nv_error *
     if (points.count)
         qsort(points.items, points.count, sizeof *points.items, by_x);
     const struct nv_plot_series series = {NULL, NV_PLOT_LINE, points.items, points.count};
-    const struct nv_plot plot = {"No-drop rate", "frame size in bytes, without the FCS", "Mpps",
-                                 &series, 1};
+    const struct nv_plot plot = {
+        "No-drop rate", "frame size in bytes, without the FCS", "Mpps", &series, 1, false};
     bool written = points.failed ? nv_fail_memory(error) : nv_plot_write(&plot, path, error);
     free(points.items);
     return written;
@@ -163,7 +163,8 @@ static bool plot_trials(const struct row *row, const char *path, struct nv_error
         {"failed", NV_PLOT_SCATTER, failed.items, failed.count}};
     char title[64];
     snprintf(title, sizeof title, "No-drop search, size %s", row->name);
-    const struct nv_plot plot = {title, "offered Mpps", "received Mpps", series, NV_COUNT(series)};
+    const struct nv_plot plot = {title,  "offered Mpps",   "received Mpps",
+                                 series, NV_COUNT(series), false};
     bool written =
         passed.failed || failed.failed ? nv_fail_memory(error) : nv_plot_write(&plot, path, error);
     free(passed.items);

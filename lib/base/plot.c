@@ -11,7 +11,7 @@
 enum {
     WIDTH = 720,
     LEFT = 80,
-    RIGHT = WIDTH - 30,
+    RIGHT = WIDTH - 40,
     TOP = 50,
     BOTTOM = 400,
     LEGEND_TOP = BOTTOM + 68,
@@ -20,7 +20,8 @@ enum {
 };
 
 struct axis {
-    double least, most, step;
+    double least, most, step; /* exponents of ten, if logarithmic */
+    bool logarithmic;
 };
 
 struct canvas {
@@ -32,16 +33,24 @@ static bool is_finite(const struct nv_plot_point *point) {
     return isfinite(point->x) && isfinite(point->y);
 }
 
+static double scaled(const struct axis *axis, double value) {
+    return axis->logarithmic ? log10(fmax(value, 1)) : value;
+}
+
 static void include(struct axis *axis, double value) {
-    axis->least = fmin(axis->least, value);
-    axis->most = fmax(axis->most, value);
+    axis->least = fmin(axis->least, scaled(axis, value));
+    axis->most = fmax(axis->most, scaled(axis, value));
 }
 
 /* Ticks fall on multiples of 1, 2 or 5 times a power of ten, and both ends on a tick. */
 static void choose_ticks(struct axis *axis) {
-    if (!isnormal(axis->most - axis->least))
-        *axis = (struct axis){.most = 1};
+    if (!isnormal(axis->most - axis->least)) {
+        axis->least = 0;
+        axis->most = axis->logarithmic ? fmax(axis->most, 1) : 1;
+    }
     double rough = (axis->most - axis->least) / MOST_INTERVALS;
+    if (axis->logarithmic)
+        rough = fmax(rough, 1);
     double power = pow(10, floor(log10(rough)));
     double ratio = rough / power;
     axis->step = power * (ratio <= 1 ? 1 : ratio <= 2 ? 2 : ratio <= 5 ? 5 : 10);
@@ -68,7 +77,7 @@ static void draw_ticks(nv_buffer *svg, const struct axis *axis, bool vertical) {
     for (long tick = lround(axis->least / axis->step); tick <= last; tick++) {
         double value = (double)tick * axis->step;
         char label[32];
-        snprintf(label, sizeof label, "%g", value);
+        snprintf(label, sizeof label, "%.10g", axis->logarithmic ? pow(10, value) : value);
         if (vertical) {
             double y = place(axis, value, BOTTOM, TOP);
             nv_buffer_printf(svg, "<path d='M%d %.1fH%d' stroke='#ddd'/>\n", LEFT, y, RIGHT);
@@ -102,8 +111,9 @@ static void draw_points(struct canvas *canvas, const struct nv_plot_series *seri
         if (!is_finite(&point))
             continue;
         if (!placed)
-            point = (struct nv_plot_point){place(&canvas->x, point.x, LEFT, RIGHT),
-                                           place(&canvas->y, point.y, BOTTOM, TOP)};
+            point =
+                (struct nv_plot_point){place(&canvas->x, scaled(&canvas->x, point.x), LEFT, RIGHT),
+                                       place(&canvas->y, point.y, BOTTOM, TOP)};
         nv_buffer_printf(&line, "%.1f,%.1f ", point.x, point.y);
         if (series->style != NV_PLOT_GUIDE)
             nv_buffer_printf(&canvas->svg,
@@ -142,6 +152,8 @@ static void draw_series(struct canvas *canvas, const struct nv_plot *plot) {
 
 bool nv_plot_write(const struct nv_plot *plot, const char *path, struct nv_error *error) {
     struct canvas canvas = {0};
+    if (plot->logarithmic_x)
+        canvas.x = (struct axis){.least = INFINITY, .logarithmic = true};
     int height = LEGEND_TOP;
     for (size_t i = 0; i < plot->series_count; i++) {
         const struct nv_plot_series *series = &plot->series[i];

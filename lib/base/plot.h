@@ -20,11 +20,12 @@ struct nv_plot_series {
     size_t count;
 };
 
-/* The axes span zero and all the points. Any text may be a user's, or NULL. */
+/* The axes span all the points, and zero if they are linear. Any text may be a user's, or NULL. */
 struct nv_plot {
     const char *title, *x_label, *y_label;
     const struct nv_plot_series *series;
     size_t series_count;
+    bool logarithmic_x; /* for values from 1 up */
 };
 
 /* As nv_file_write(). */

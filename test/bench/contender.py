@@ -13,16 +13,21 @@ from typing import Callable, Iterator, Sequence
 
 from measuring import NETVM, Json, WrongResult
 
-START_SECONDS = 300
-WARM_SECONDS = 0.1
+# Where a peer also finds the working folder, under a name that is short and has no spaces.
+HERE = "/run/bench"
+START_SECONDS = 120
+WARM_SECONDS = 0.05
 # A turn's two counters are not read at one instant.
 LOSS_TOLERANCE = 0.02
+FEWEST_PACKETS = 50_000
 
 
 class Contender:
     """Subclasses write their files into `folder`, then call start()."""
 
     process: "subprocess.Popen[bytes]"
+    # Whether it acts as a router even where the work does not ask for that.
+    routes_everything = False
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -40,9 +45,10 @@ class Contender:
 
     def start(self, command: Sequence[object], **environment: str) -> None:
         with (self.folder / "log").open("w") as log:
+            # A stopped process would otherwise outlive a benchmark that is killed.
             self.process = subprocess.Popen(
-                [str(word) for word in command], stdin=subprocess.DEVNULL, stdout=log, stderr=log,
-                env={**os.environ, **environment})
+                ["setpriv", "--pdeathsig", "KILL", *map(str, command)], stdin=subprocess.DEVNULL,
+                stdout=log, stderr=log, env={**os.environ, **environment})
         try:
             self.wait_for("start", lambda: any(not self.connection.connect_ex(str(path))
                                                for path in self.folder.glob("*.sock")))
@@ -54,9 +60,12 @@ class Contender:
 
     def start_alone(self, command: Sequence[object], **environment: str) -> None:
         """For a peer: it sees no network, no device, and none of the host's sockets."""
-        hide = "for path in /run /dev/shm /sys/bus; do mount -t tmpfs none $path || exit; done"
-        self.start(["unshare", "--map-root-user", "--net", "--mount", "--ipc",
-                    "sh", "-c", f'{hide}; exec "$@"', "sh", *command], **environment)
+        script = ("for path in /run /dev/shm /sys/bus; do mount -t tmpfs none $path; done; "
+                  f'mount --no-canonicalize --mkdir --bind . {HERE}; exec "$@"')
+        # Root stays itself, because VPP locks its hugepages in memory.
+        user = ["--map-root-user"] if os.geteuid() else []
+        self.start(["unshare", *user, "--net", "--mount", "--ipc",
+                    "sh", "-ec", script, "sh", *command], **environment)
 
     def failure(self, what: str) -> WrongResult:
         log = (self.folder / "log").read_text(errors="replace")
@@ -91,18 +100,22 @@ class Contender:
         yield
         self.pause()
 
-    def warm_up(self, packets: int) -> None:
+    def warm_up(self, packets: int = 1 << 18) -> None:
         with self.turn():
             self.wait_for("go on receiving", lambda: self.counters()[0] >= packets)
 
     def mpps(self, seconds: float) -> float:
         """Takes a turn, in which nothing may be dropped."""
-        readings = []
         with self.turn():
-            for wait in WARM_SECONDS, seconds:
-                time.sleep(wait)
-                readings.append((*self.counters(), time.monotonic()))
-        received, sent, elapsed = (after - before for before, after in zip(*readings))
+            time.sleep(WARM_SECONDS)
+            first = (*self.counters(), time.monotonic())
+            time.sleep(seconds)
+            last = (*self.counters(), time.monotonic())
+            # A busy machine may have given it no time. That makes a slow turn, not a wrong one.
+            while last[0] - first[0] < FEWEST_PACKETS and last[2] - first[2] < START_SECONDS:
+                time.sleep(seconds)
+                last = (*self.counters(), time.monotonic())
+        received, sent, elapsed = (after - before for before, after in zip(first, last))
         if not sent or abs(received - sent) > LOSS_TOLERANCE * received:
             raise self.failure(f"received {received} packets and sent {sent}")
         return sent / elapsed / 1e6

@@ -89,12 +89,12 @@ def firewall() -> Row:
                       [(mpps(ours(timed)), mpps(run_peer("firewall", timed))) for _ in range(7)])
 
 
-def write_patterns_and_text(rng: random.Random, action: str) -> None:
+def write_patterns_and_text(rng: random.Random, action: str, count: int = PATTERNS) -> None:
     """Random words. A connection holds one pattern. Half have this action, and never come."""
     def word(shortest: int, longest: int) -> str:
         return "".join(rng.choices(string.ascii_lowercase, k=rng.randint(shortest, longest)))
 
-    patterns = [word(8, 20) for _ in range(PATTERNS)]
+    patterns = [word(8, 20) for _ in range(count)]
     Path("patterns.txt").write_text("".join(
         f"{number} {text} action={action if number % 2 else 'alert'}\n"
         for number, text in enumerate(patterns)))

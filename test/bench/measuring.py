@@ -4,7 +4,7 @@ import json
 import os
 import statistics
 import subprocess
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Callable, Optional
 
@@ -30,7 +30,20 @@ class Row:
     ours: float
     theirs: Optional[float]
     ratio: Optional[float]
-    target: float
+    target: Optional[float]
+    # The figures behind the row: a line for each peer or curve.
+    details: dict[str, Json] = field(default_factory=dict)
+
+
+@dataclass
+class Options:
+    """From the command line."""
+    vpp: Optional[Path] = None
+    fastclick: Optional[Path] = None
+    plots: Optional[Path] = None
+
+
+OPTIONS = Options()
 
 
 def compare(peer: str, target: float, ours: Callable[[], float],
@@ -56,10 +69,15 @@ def output_of(*command: object) -> str:
     return result.stdout
 
 
-def eal_options(lcores: int, megabytes: int = 256) -> list[str]:
-    """The same CPUs and kind of memory for both sides: hugepages if enough are free."""
+def has_hugepages(megabytes: int) -> bool:
     free = Path("/sys/kernel/mm/hugepages/hugepages-2048kB/free_hugepages")
-    huge = free.exists() and 2 * int(free.read_text()) >= megabytes
+    return free.exists() and 2 * int(free.read_text()) >= megabytes
+
+
+def eal_options(lcores: int, megabytes: int = 256, huge: Optional[bool] = None) -> list[str]:
+    """The same CPUs and kind of memory for both sides: by default, hugepages if enough are free."""
+    if huge is None:
+        huge = has_hugepages(megabytes)
     memory = ["--in-memory"] if huge else ["--no-huge", "--no-shconf", "-m", str(megabytes)]
     cpus = ",".join(f"{lcore}@{CPUS[-1 - lcore % len(CPUS)]}" for lcore in range(lcores))
     return [*memory, "--no-pci", "--no-telemetry", "--lcores", cpus]

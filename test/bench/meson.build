@@ -6,6 +6,7 @@ bench_programs = [
   'firewall_peer',
   'header_peer',
   'nat_peer',
+  'plot',
   'ring_peer',
   'router_peer',
   'vi',

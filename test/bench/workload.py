@@ -5,6 +5,7 @@ import random
 import socket
 import struct
 from dataclasses import dataclass
+from pathlib import Path
 from typing import NamedTuple
 
 from measuring import WrongResult
@@ -18,9 +19,12 @@ FLOWS = HOSTS * FLOWS_PER_HOST
 INSIDE = 0xc6120000
 INSIDE_LENGTH = 22
 POOL = [f"203.0.113.{n}" for n in range(4, 8)]
-HOST_MAC, INSIDE_MAC, OUTSIDE_MAC = "02:00:00:00:00:09", "02:00:00:00:00:01", "02:00:00:00:00:02"
+# Those of the first two net_pcap ports, which VPP cannot change.
+INSIDE_MAC, OUTSIDE_MAC = "02:70:63:61:70:00", "02:70:63:61:70:01"
+HOST_MAC = "02:00:00:00:00:09"
 TCP, UDP = 6, 17
 TTL = 64
+MEGABYTES = 512
 
 
 class Flow(NamedTuple):
@@ -79,6 +83,12 @@ def random_rule(rng: random.Random, destinations: list[int]) -> Rule:
     return Rule(rng.random() < 0.5, rng.choice([TCP, UDP]),
                 INSIDE + rng.randrange(HOSTS) & -1 << 32 - source_length, source_length,
                 rng.choice(destinations) & -1 << 32 - length, length, first_port, last_port)
+
+
+def write_rules(path: str, rules: list[Rule]) -> None:
+    Path(path).write_text("".join(
+        f"{'allow' if rule.allows else 'deny'} inside {' '.join(rule.prefixes())} {rule.protocol} "
+        f"any {rule.first_port}-{rule.last_port}\n" for rule in rules))
 
 
 @functools.cache
@@ -155,6 +165,6 @@ def check(who: str, work: Work, packets: list[bytes], has_default_route: bool) -
         else:
             expected = frame(flow, number)
         for packet in first, second:
-            # A UDP checksum of zero says that there is none. The peers leave it where it comes up.
+            # An adjusted UDP checksum may come out as zero, which means none, in place of 0xffff.
             if packet != expected and packet != expected.replace(b"\x1e\xff\xff", b"\x1e\0\0"):
                 raise WrongResult(f"{who} sent {packet.hex()}, not {expected.hex()}")
