@@ -78,7 +78,7 @@ static_assert(sizeof(struct nv_vi_slot) == 32 && sizeof(struct nv_vi_extension) 
 static inline void nv_vi_claim_line(const void *line) {
 #ifdef __x86_64__
     /* The built-in would fetch it for reading, unless the build is for a named processor. */
-    __asm__("prefetchw %a0" : : "p"(line));
+    __asm__("prefetchw (%0)" : : "r"(line));
 #else
     __builtin_prefetch(line, 1);
 #endif
