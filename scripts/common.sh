@@ -56,7 +56,7 @@ in_spare_time() (
     "$@"
 )
 
-# [only=TARGET] build_in FOLDER [MESON OPTION]...
+# [only=TARGETS] build_in FOLDER [MESON OPTION]...
 build_in() {
     local folder=$root/$1
     shift
@@ -76,5 +76,6 @@ build_in() {
         echo "$log" >&2
         return 1
     fi
-    ninja -C "$folder" ${only:+"$only"} >&2
+    # shellcheck disable=SC2086
+    ninja -C "$folder" ${only-} >&2
 }
