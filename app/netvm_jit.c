@@ -28,7 +28,8 @@ static bool serve(nv_buffer *request, struct ir_program *program, nv_buffer *out
     nv_wire_get_string(&in, target, sizeof target);
     if (*target && !nv_target_named(target))
         return nv_fail(error, "the request comes from another build of netvm");
-    return ir_deserialize(&in, program, error) && nv_llvm_compile(program, nv_target_named(target), kind, output, error) &&
+    return ir_deserialize(&in, program, error) &&
+           nv_llvm_compile(program, nv_target_named(target), kind, output, error) &&
            nv_file_write("-", output->items, output->count, error);
 }
 

@@ -55,7 +55,8 @@ static int open_private_folder(void) {
 }
 
 static bool append_cpu_identity(nv_buffer *key) {
-    static const char *const fields[] = {"vendor_id", "cpu family", "model", "flags", "Features", "CPU implementer", "CPU part"};
+    static const char *const fields[] = {"vendor_id", "cpu family",      "model",   "flags",
+                                         "Features",  "CPU implementer", "CPU part"};
     FILE *info = fopen("/proc/cpuinfo", "re");
     if (!info)
         return false;

@@ -141,7 +141,8 @@ static struct nv_routine find_routine(const struct linker *linker, enum ir_handl
     char name[32];
     snprintf(name, sizeof name, NV_JIT_SYMBOL_PREFIX "%s", ir_handler_names[kind]);
     Elf64_Sym symbol;
-    for (uint64_t n = 0; nv_elf_entry(&linker->elf, linker->symbols, n, &symbol, sizeof symbol); n++)
+    for (uint64_t n = 0; nv_elf_entry(&linker->elf, linker->symbols, n, &symbol, sizeof symbol);
+         n++)
         if (is_loaded(linker, symbol.st_shndx) &&
             nv_elf_name_is(&linker->elf, linker->symbols->sh_link, symbol.st_name, name))
             return (struct nv_routine){linker->offsets[symbol.st_shndx] + (uint32_t)symbol.st_value,

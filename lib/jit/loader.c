@@ -61,7 +61,8 @@ bool nv_native_code_load(const struct nv_image *image, const char *name,
                          struct nv_native_code *code, struct nv_error *error) {
     char label[32 + NV_NAME_SIZE];
     snprintf(label, sizeof label, "netvm-jit-%08x%s%s",
-             nv_crc32(0, image->bytes.items, image->bytes.count), name ? "-" : "", name ? name : "");
+             nv_crc32(0, image->bytes.items, image->bytes.count), name ? "-" : "",
+             name ? name : "");
     char *mapping = name ? map_with_symbols(image, name, label) : NULL;
     if (!mapping)
         mapping = map_with_label(image, label);

@@ -224,8 +224,8 @@ bool nv_is_native_object(const char *path) {
     int fd = nv_path_has_extension(path, ".o") ? open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK) : -1;
     if (fd < 0)
         return false;
-    bool is_elf = pread(fd, &header, sizeof header, 0) > 0 &&
-                  memcmp(header.e_ident, ELFMAG, SELFMAG) == 0;
+    bool is_elf =
+        pread(fd, &header, sizeof header, 0) > 0 && memcmp(header.e_ident, ELFMAG, SELFMAG) == 0;
     close(fd);
     return is_elf && (header.e_machine == EM_X86_64 || header.e_machine == EM_AARCH64);
 }

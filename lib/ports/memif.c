@@ -55,9 +55,8 @@ static void outwait(const struct crossings *crossings) {
  * marked the link as down and before it frees anything, and the dynamic linker gives it this one.
  * It is weak so that DPDK can still be linked statically, though then without this protection.
  */
-__attribute__((weak)) int rte_intr_callback_unregister(const struct rte_intr_handle *handle,
-                                                       rte_intr_callback_fn callback,
-                                                       void *argument) {
+__attribute__((weak)) int rte_intr_callback_unregister(const struct rte_intr_handle *intr_handle,
+                                                       rte_intr_callback_fn cb, void *cb_arg) {
     __typeof__(rte_intr_callback_unregister) *original = dlsym(RTLD_NEXT, __func__);
     atomic_thread_fence(memory_order_seq_cst);
     for (int port_id = 0; port_id < RTE_MAX_ETHPORTS; port_id++) {
@@ -66,7 +65,7 @@ __attribute__((weak)) int rte_intr_callback_unregister(const struct rte_intr_han
             outwait(&sending[port_id][queue]);
         }
     }
-    return original(handle, callback, argument);
+    return original(intr_handle, cb, cb_arg);
 }
 
 struct call {

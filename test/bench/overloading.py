@@ -99,10 +99,11 @@ def measure() -> tuple[float, float, float]:
                     rates.append(rig.trial(share * capacity)[0])
                 overloaded.append(rig.trial(2 * capacity))
                 answer_times += rig.answer_times[-2:]
-    sent, offered = map(statistics.median, zip(*overloaded))
+    sent = statistics.median(trial[0] for trial in overloaded)
+    offered = statistics.median(trial[1] for trial in overloaded)
     if offered < 1.8 * capacity:
         raise WrongResult(f"the tester offered only {offered / capacity:.2f} of the capacity")
-    peak = max(map(statistics.median, near.values()))
+    peak = max(statistics.median(rates) for rates in near.values())
     return peak / 1e6, sent / 1e6, 1000 * max(answer_times)
 
 

@@ -194,7 +194,8 @@ def test_what_cannot_be_compiled_or_changed_is_refused():
     source = shutil.copy(CONFIGS / "tee.phonepl", ".")
     config = {"ports": {"port": {"generate": {}}}, "links": ["port -> tee.out0 -> port"],
               "pes": {"tee": {"program": source}}}
-    assert "also an input" in refusal("compile", write_config(config), "--target", HOST, "-o", source)
+    assert "also an input" in refusal(
+        "compile", write_config(config), "--target", HOST, "-o", source)
     assert "only to an object" in netvm("compile", "config.json", "-o", "a.nvm", status=2).stderr
     config["pes"]["tee"] = {"program": compiled(source), "params": {"outputs": 3}}
     assert "pes.tee.params: an object has its parameters built in" in refusal(

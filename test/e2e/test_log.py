@@ -87,7 +87,7 @@ def test_lcores_that_share_a_cpu_do_not_hold_each_other_up():
     setup = config("copro.invoke log, 0", None, {"generate": {"count": 3000000}})
     setup["coprocessors"] = {"log": {"path": "/dev/null", "capacity": 500000}}
     setup["ports"] |= {"out": {"device": "net_null0"}, "in2": setup["ports"]["in"]}
-    setup["pes"] = {name: {"program": "log.netil", "lcore": n} for n, name in enumerate(["pe", "b"])}
+    setup["pes"] = {"pe": {"program": "log.netil"}, "b": {"program": "log.netil", "lcore": 1}}
     setup["links"].append("in2 -> b -> out")
     stats = run_config(setup, "--duration", 60, "--", "-l", min(os.sched_getaffinity(0)))
     assert sum(stats["coprocessors"]["log"]["counters"].values()) == 6000000

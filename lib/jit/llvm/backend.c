@@ -60,8 +60,8 @@ static bool llvm_failed(char *message, struct nv_error *error) {
     return false;
 }
 
-static LLVMTargetMachineRef create_machine(const struct nv_target *wanted, LLVMCodeGenOptLevel level,
-                                           struct nv_error *error) {
+static LLVMTargetMachineRef create_machine(const struct nv_target *wanted,
+                                           LLVMCodeGenOptLevel level, struct nv_error *error) {
     static const char *const options[] = {
         "",
         /* On mixed traffic, a few comparisons are predicted far better than one indirect jump. */
@@ -74,8 +74,8 @@ static LLVMTargetMachineRef create_machine(const struct nv_target *wanted, LLVMC
     LLVMTargetRef target;
     LLVMTargetMachineRef machine = NULL;
     if (LLVMGetTargetFromTriple(wanted->triple, &target, &message) == 0)
-        machine = LLVMCreateTargetMachine(target, wanted->triple, wanted->cpu, wanted->features, level, LLVMRelocPIC,
-                                          LLVMCodeModelSmall);
+        machine = LLVMCreateTargetMachine(target, wanted->triple, wanted->cpu, wanted->features,
+                                          level, LLVMRelocPIC, LLVMCodeModelSmall);
     if (!machine)
         llvm_failed(message, error);
     return machine;
@@ -87,7 +87,8 @@ static LLVMTargetMachineRef host_machine(LLVMCodeGenOptLevel level, struct nv_er
     char *triple = LLVMGetDefaultTargetTriple();
     char *cpu = LLVMGetHostCPUName();
     char *features = LLVMGetHostCPUFeatures();
-    LLVMTargetMachineRef machine = create_machine(&(struct nv_target){.triple = triple, .cpu = cpu, .features = features}, level, error);
+    LLVMTargetMachineRef machine = create_machine(
+        &(struct nv_target){.triple = triple, .cpu = cpu, .features = features}, level, error);
     LLVMDisposeMessage(triple);
     LLVMDisposeMessage(cpu);
     LLVMDisposeMessage(features);
@@ -151,12 +152,13 @@ static bool emit(LLVMModuleRef module, LLVMTargetMachineRef machine, enum nv_jit
     return !output->failed || nv_fail_memory(error);
 }
 
-bool nv_llvm_compile(const struct ir_program *program, const struct nv_target *target, enum nv_jit_output kind, nv_buffer *output,
-                     struct nv_error *error) {
+bool nv_llvm_compile(const struct ir_program *program, const struct nv_target *target,
+                     enum nv_jit_output kind, nv_buffer *output, struct nv_error *error) {
     const struct effort *effort = efforts;
     for (uint64_t weight = weigh(program); weight > effort->most_weight;)
         effort++;
-    LLVMTargetMachineRef machine = target ? any_machine(target, effort->level, error) : host_machine(effort->level, error);
+    LLVMTargetMachineRef machine =
+        target ? any_machine(target, effort->level, error) : host_machine(effort->level, error);
     if (!machine)
         return false;
     LLVMContextRef context = LLVMContextCreate();
