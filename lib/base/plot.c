@@ -21,7 +21,7 @@ enum {
 
 struct axis {
     double least, most, step; /* exponents of ten, if logarithmic */
-    bool logarithmic;
+    bool logarithmic, has_fractions;
 };
 
 struct canvas {
@@ -38,6 +38,7 @@ static double scaled(const struct axis *axis, double value) {
 }
 
 static void include(struct axis *axis, double value) {
+    axis->has_fractions |= value != floor(value);
     axis->least = fmin(axis->least, scaled(axis, value));
     axis->most = fmax(axis->most, scaled(axis, value));
 }
@@ -49,7 +50,7 @@ static void choose_ticks(struct axis *axis) {
         axis->most = axis->logarithmic ? fmax(axis->most, 1) : 1;
     }
     double rough = (axis->most - axis->least) / MOST_INTERVALS;
-    if (axis->logarithmic)
+    if (axis->logarithmic || !axis->has_fractions)
         rough = fmax(rough, 1);
     double power = pow(10, floor(log10(rough)));
     double ratio = rough / power;

@@ -1,7 +1,6 @@
 """Rows that are curves: taking their points in turn, and drawing them."""
 
 import json
-import statistics
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Callable, Iterable
@@ -9,7 +8,7 @@ from typing import Callable, Iterable
 from contender import Contender
 from measuring import OPTIONS, ROOT, Row, output_of
 
-TURNS = 5
+TURNS = 9
 SECONDS = 0.12
 
 Curve = dict[int, float]
@@ -23,7 +22,8 @@ def nanoseconds(points: Iterable[int], start: Callable[[int], Contender]) -> Cur
             runs[point] = stack.enter_context(start(point))
             runs[point].warm_up()
         turns = [{point: run.mpps(SECONDS) for point, run in runs.items()} for _ in range(TURNS)]
-    return {point: 1000 / statistics.median(turn[point] for turn in turns) for point in runs}
+    # A shared machine has slow spells of seconds, so a point is its second fastest turn.
+    return {point: 1000 / sorted(turn[point] for turn in turns)[-2] for point in runs}
 
 
 def draw(name: str, title: str, x: str, y: str, curves: dict[str, Curve],
