@@ -31,8 +31,9 @@ static const uint8_t *input(struct call *call, unsigned argument, unsigned scrat
 }
 
 static void output(struct call *call, uint64_t address, const void *bytes, uint64_t size) {
-    call->has_faulted = size && !nv_range_write(call->machine, call->insn,
-                                                nv_argument_range(call->insn, address, size), bytes);
+    call->has_faulted =
+        size && !nv_range_write(call->machine, call->insn,
+                                nv_argument_range(call->insn, address, size), bytes);
 }
 
 static const struct nv_map *map_at(struct call *call, uint64_t handle) {
@@ -68,7 +69,8 @@ static uint32_t word_in_slot(const struct nv_map *map, uint32_t slot) {
 static int64_t tail_call_target(struct call *call) {
     const struct nv_map *map = map_at(call, call->arguments[0]);
     uint32_t key = (uint32_t)call->arguments[1];
-    uint32_t slot = map && map->type == BPF_MAP_TYPE_PROG_ARRAY ? map->lookup(map, &key) : NV_NO_SLOT;
+    uint32_t slot =
+        map && map->type == BPF_MAP_TYPE_PROG_ARRAY ? map->lookup(map, &key) : NV_NO_SLOT;
     return slot == NV_NO_SLOT ? -1 : (int64_t)word_in_slot(map, slot);
 }
 
@@ -135,7 +137,8 @@ static int64_t checksum_difference(struct call *call) {
     if (old_size && new_size)
         sum += (uint32_t)~sum_words(old, old_size);
     else if (old_size)
-        sum = (uint32_t)~sum_words((const uint8_t *)(uint32_t[]){sum_words(old, old_size), ~seed}, 8);
+        sum =
+            (uint32_t)~sum_words((const uint8_t *)(uint32_t[]){sum_words(old, old_size), ~seed}, 8);
     while (sum >> 16)
         sum = (sum >> 16) + (uint16_t)sum;
     return (int64_t)sum;
@@ -165,12 +168,23 @@ static const struct nv_map *ring_at(struct call *call, unsigned argument, uint32
     return call->has_faulted ? NULL : map;
 }
 
+/* Beside the records that are reserved in the ring, which it does not know of. */
+static bool has_room(const struct call *call, const struct nv_map *ring, uint32_t size) {
+    const struct ir_xdp_state *state = call->state;
+    for (uint32_t record = 0; record < IR_MAX_RECORDS; record++)
+        if (state->run.record_sizes[record] &&
+            state->record_maps[record] == ring - call->machine->maps)
+            size += NV_ROUND_UP(BPF_RINGBUF_HDR_SZ + state->run.record_sizes[record], 8);
+    return ring->reserve(ring, size);
+}
+
 static int64_t output_record(struct call *call) {
     const struct nv_map *ring = ring_at(call, 0, BPF_MAP_TYPE_RINGBUF);
     const uint8_t *bytes = input(call, 1, 0, call->arguments[2]);
     if (!bytes || (call->arguments[3] & ~(uint64_t)(BPF_RB_NO_WAKEUP | BPF_RB_FORCE_WAKEUP)))
         return -EINVAL;
-    return ring->output(ring, bytes, (uint32_t)call->arguments[2]);
+    uint32_t size = (uint32_t)call->arguments[2];
+    return has_room(call, ring, size) ? ring->output(ring, bytes, size) : -EAGAIN;
 }
 
 static int64_t reserve_record(struct call *call) {
@@ -181,7 +195,7 @@ static int64_t reserve_record(struct call *call) {
     while (record < IR_MAX_RECORDS && state->run.record_sizes[record])
         record++;
     if (!ring || record == IR_MAX_RECORDS || size - 1 >= IR_MAX_RECORD_SIZE || call->arguments[2] ||
-        !ring->reserve(ring, (uint32_t)size))
+        !has_room(call, ring, (uint32_t)size))
         return 0;
     state->run.record_sizes[record] = (uint32_t)size;
     state->record_maps[record] = (uint32_t)(ring - call->machine->maps);
@@ -240,7 +254,8 @@ static int64_t find_route(struct call *call) {
 static int64_t print(struct call *call) {
     uint32_t size = (uint32_t)call->arguments[1];
     const char *format = (const char *)input(call, 0, 0, size);
-    return format ? nv_interp_print(call->machine, call->insn, format, size, call->arguments + 2, 3) : 0;
+    return format ? nv_interp_print(call->machine, call->insn, format, size, call->arguments + 2, 3)
+                  : 0;
 }
 
 static int64_t print_array(struct call *call) {

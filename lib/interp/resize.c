@@ -19,28 +19,38 @@ static void clear(struct nv_packet *packet, uint32_t offset, uint32_t size) {
         memset(piece, 0, length);
 }
 
-/* Makes the packet anew: `before` zeros, `size` of its bytes from `offset`, and `after` zeros. */
-static enum outcome rebuild(struct nv_machine *machine, uint32_t before, uint32_t offset,
-                            uint32_t size, uint32_t after) {
-    struct nv_packet *old = machine->packet;
-    struct nv_packet *packet = machine->host->allocate(machine, before + size + after);
-    if (!packet)
-        return STARVED;
-    clear(packet, 0, before);
-    nv_packet_copy(packet, before, old, offset, size);
-    clear(packet, before + size, after);
-    packet->meta = old->meta;
-    memcpy(packet->info, old->info, machine->info_size);
-    machine->host->release(machine, old);
-    machine->packet = packet;
-    nv_xdp_state(machine)->run.own_headroom = 0;
-    return DONE;
-}
-
 static void move_start(struct nv_packet *packet, int32_t delta) {
     packet->data_offset = (uint16_t)(packet->data_offset + delta);
     packet->segment_length = (uint16_t)(packet->segment_length - delta);
     packet->length -= (uint32_t)delta;
+}
+
+/*
+ * Makes the packet anew: `before` zeros, `size` of its bytes from `offset`, and `after` zeros.
+ * Headers that were taken off stay in front of it, as the program may bring them back.
+ */
+static enum outcome rebuild(struct nv_machine *machine, uint32_t before, uint32_t offset,
+                            uint32_t size, uint32_t after) {
+    enum {
+        MOST_HIDDEN = 512 /* well within a first segment */
+    };
+    struct ir_xdp_run *run = &nv_xdp_state(machine)->run;
+    struct nv_packet *old = machine->packet;
+    uint32_t hidden = NV_MIN(run->own_headroom + offset, MOST_HIDDEN);
+    struct nv_packet *packet = machine->host->allocate(machine, before + hidden + size + after);
+    if (!packet)
+        return STARVED;
+    move_start(old, -(int32_t)run->own_headroom);
+    clear(packet, 0, before);
+    nv_packet_copy(packet, before, old, run->own_headroom + offset - hidden, hidden + size);
+    clear(packet, before + hidden + size, after);
+    move_start(packet, (int32_t)hidden);
+    packet->meta = old->meta;
+    memcpy(packet->info, old->info, machine->info_size);
+    machine->host->release(machine, old);
+    machine->packet = packet;
+    run->own_headroom = hidden;
+    return DONE;
 }
 
 /* Bytes that were taken off come back as they were. Others may be another packet's. */

@@ -20,7 +20,7 @@ struct ir_needs ir_find_needs(const struct ir_program *program) {
         needs.sends_several |=
             insn->op == IR_SEND_COPY || insn->op == IR_PUT || insn->op == IR_SEND_PART;
         needs.creates_packets |= insn->op == IR_CREATE;
-        needs.splices |= insn->op == IR_SPLICE || insn->op == IR_SEND_PART;
+        needs.splices |= insn->op == IR_SPLICE || insn->op == IR_SEND_PART || insn->op == IR_RESIZE;
         needs.reads_clock |= insn->op >= IR_SECONDS && insn->op <= IR_MILLISECONDS;
         needs.waits |= insn->op == IR_WAIT;
         needs.uses_shared |= insn->memory == IR_SHARED || insn->source == IR_SHARED;

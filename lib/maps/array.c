@@ -32,7 +32,7 @@ static int update(const struct nv_map *map, const void *key, const void *value, 
         return -E2BIG;
     if (flags & BPF_NOEXIST)
         return -EEXIST;
-    if (flags & BPF_F_LOCK)
+    if ((flags & BPF_F_LOCK) && !((const struct nv_store *)map->state)->has_locks)
         return -EINVAL;
     memmove(stored, value, map->value_size);
     if (map->lookup == lookup_reference)

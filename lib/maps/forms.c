@@ -3,6 +3,9 @@
 #include "maps/helpers.h"
 #include "maps/maps.h"
 
+#include <bpf/btf.h>
+#include <string.h>
+
 enum {
     MOST_ROUTES = 1 << 20
 };
@@ -44,11 +47,30 @@ static const struct nv_type *value_type(struct nv_maps *maps, const struct ebpf_
     }
 }
 
+static const struct btf_type *struct_by_id(const struct btf *btf, uint32_t id) {
+    int32_t resolved = btf && id ? btf__resolve_type(btf, id) : -1;
+    const struct btf_type *type = resolved > 0 ? btf__type_by_id(btf, (uint32_t)resolved) : NULL;
+    return type && btf_is_struct(type) ? type : NULL;
+}
+
+static bool has_spin_lock(const struct btf *btf, uint32_t id) {
+    const struct btf_type *type = struct_by_id(btf, id);
+    for (uint32_t i = 0; type && i < btf_vlen(type); i++) {
+        const struct btf_type *member = struct_by_id(btf, btf_members(type)[i].type);
+        const char *name = member ? btf__name_by_offset(btf, member->name_off) : NULL;
+        if (name && strcmp(name, "bpf_spin_lock") == 0)
+            return true;
+    }
+    return false;
+}
+
 bool nv_form_of(struct nv_maps *maps, const struct ebpf_map *definition, const json_t *interfaces,
                 struct nv_map_form *form, struct nv_error *error) {
-    *form = (struct nv_map_form){.shape = {definition->type, definition->key_size,
-                                           definition->value_size, definition->max_entries},
-                                 .flags = definition->flags};
+    *form =
+        (struct nv_map_form){.shape = {definition->type, definition->key_size,
+                                       definition->value_size, definition->max_entries},
+                             .flags = definition->flags,
+                             .has_locks = has_spin_lock(maps->types.btf, definition->value_type)};
     const struct nv_map_shape *shape = &form->shape;
     if (!nv_shape_check(shape, error))
         return false;

@@ -201,10 +201,11 @@ static int update(const struct nv_map *map, const void *key, const void *value, 
     uint32_t code;
     struct bucket *bucket = bucket_for(hash, key, &code);
     uint32_t old = bucket->entry;
-    int refusal = nv_update_refusal(flags, old);
+    uint64_t lock = hash->base.has_locks ? flags & BPF_F_LOCK : 0;
+    int refusal = nv_update_refusal(flags - lock, old);
     if (refusal)
         return refusal;
-    if (old && !hash->replaces) {
+    if (old && (lock || !hash->replaces)) {
         memmove(value_of(hash, old), value, map->value_size);
         note_use(hash, old);
         return 0;

@@ -47,6 +47,7 @@ static struct nv_named_map *add_map(struct nv_maps *maps, uint32_t number, const
             free_map(maps, number);
             return NULL;
         }
+        map->stores[replica]->has_locks = form->has_locks;
     }
     return map;
 }

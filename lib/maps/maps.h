@@ -18,6 +18,7 @@ struct ebpf_map;
 struct nv_map_form {
     struct nv_map_shape shape;
     uint32_t flags;
+    bool has_locks;
     const struct nv_type *key, *value;
     uint32_t digest; /* of the types that the program gives them */
 };

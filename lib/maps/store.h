@@ -33,6 +33,7 @@ struct nv_store {
     const struct nv_store_kind *kind;
     uint8_t *memory;
     size_t memory_size;
+    bool has_locks; /* in its values, so an update may have BPF_F_LOCK */
     uint32_t users; /* a reload shares it for a while */
 };
 

@@ -272,9 +272,9 @@ bool nv_type_parse(const struct nv_type *type, const json_t *json, const char *n
     if (type->kind == NV_TYPE_STRUCT && type->fields.count == 1 && !first->bits &&
         first->type->size == type->size)
         return nv_type_parse(first->type, json, name, bytes, mask, error);
+    memset(mask, UINT8_MAX, type->size);
     if (type->element && json_is_array(json))
         return parse_elements(type, json, name, bytes, mask, error);
-    memset(mask, UINT8_MAX, type->size);
     return parse_scalar(type, json, bytes, error) || nv_fail_in(error, "%s", name);
 }
 // NOLINTEND(misc-no-recursion)

@@ -262,6 +262,9 @@ def test_tables_reach_every_replica(objects):
         first, second = table("flows", "list", "value.action=DENY").splitlines()
         assert first.startswith("key.source=10.0.0.1 key.daddr=0.0.0.0 key.port=0 key.plain=0 ")
         assert " value.action=DENY value.low=2 " in first and second.endswith(" lcore=1")
+        for halves in "[1,2]", "[3]":
+            table("flows", "set", "key.source=10.0.0.1", f"value.halves={halves}")
+        assert entries("flows", "value.action=DENY")[0]["value"]["halves"] == [3, 0]
         assert table("flows", "delete", "key.plain=1") == f"deleted {2 * 1666}\n"
         assert table("flows", "delete", "key.plain=0", "lcore=1") == "deleted 1668\n"
         assert [row["key"]["port"] for row in entries("flows", "lcore=1")] == [*range(2, 4999, 3)]

@@ -11,12 +11,13 @@ import pytest
 from ebpf_assembly import kernel_version
 from kernel_xdp import PASS, REDIRECT, TX, compile_xdp
 from pcaps import as_records, payloads, read_pcap, write_pcap
-from support import netvm, on_both_engines, read_stats, run_config
+from support import netvm, on_both_engines, read_stats, run_config, write
 from xdp_rig import Case, assert_as_kernel, build, declare, needs_clang, needs_kernel
 
 pytestmark = needs_clang
 SOURCES = Path(__file__).parent / "xdp"
 CHAINED = 5000
+LOCK = 4  # BPF_F_LOCK
 
 
 @pytest.fixture(scope="module")
@@ -125,6 +126,8 @@ def helper_calls():
         *(call(case, index) for case in (6, 7) for index in (0, 1, 2, 4, -1)),
         *(call(8, count, stop) for count in (0, 1, 100, 2**23 + 1) for stop in (0, 9, -1)),
         call(9, 7), call(9, -1), call(10), call(10, length=3000), call(11), call(11, 1),
+        call(2, 14, -2, 3000), call(2, 14, 3000), call(2, 512, -1, 3000), call(7, 6), call(13),
+        *(call(12, 0, LOCK | flags) for flags in (2, 1, 1, 2, 0, 3)),
         call(3, 0, 5), call(3, 0, 6), call(3, 1), call(0, length=31)]
 
 
@@ -136,6 +139,36 @@ def test_helpers_and_calls_give_what_the_kernel_gives(engine, compiled):
                               engine)["x"]
     assert {verdict for verdict, _ in result.sent.values()} == {PASS, TX, REDIRECT}
     assert struct.pack("<I", 33) + call(6)[4:] in [data for _, data in result.sent.values()]
+
+
+SHARING = """
+segment .ports  push_input in  push_output out  push_output part  ends
+segment .push  push 0  push 0  push 0  pbl  pkt.sendpart part  pkt.send out  ends
+"""
+MARKING = """
+SEC("xdp") int mark(struct xdp_md *context) {
+    bpf_xdp_adjust_head(context, 200);
+    bpf_xdp_adjust_head(context, -210);
+    *(__u8 *)((long)context->data + 510) = 0;
+    return XDP_PASS;
+}
+"""
+
+
+@on_both_engines
+def test_a_shared_packet_is_resized_alone_and_captured_whole(engine, tmp_path):
+    frame = bytes(range(1, 251)) * 4
+    run_config({
+        "ports": {"in": {"read": write_pcap("in.pcap", [frame], snap_length=len(frame))},
+                  **{name: {"write": f"{name}.pcap"} for name in ("marked", "plain")}},
+        "pes": {"share": {"program": write("share.netil", SHARING)},
+                "x": {"program": build(tmp_path, "mark", MARKING)}},
+        "links": ["in -> share.in", "share.out -> x.in", "x.pass -> marked", "share.part -> plain"],
+    }, "--engine", engine)
+    assert payloads("plain.pcap") == [frame]
+    assert payloads("marked.pcap") == [bytes(10) + frame[:500] + bytes(1) + frame[501:]]
+    [snap_length] = struct.unpack_from("=16xI", Path("marked.pcap").read_bytes())
+    assert snap_length >= len(frame) + 10
 
 
 METADATA = """

@@ -54,8 +54,8 @@ static struct ebpf_frame *add_frame(struct ebpf_flow *flow, enum ebpf_frame_kind
         return NULL;
     }
     *frame = (struct ebpf_frame){
-        kind,   entry, note->first,      note->end, caller ? caller->depth + 1 : 0,
-        caller, call,  .original = frame};
+        kind,   entry, note->first,       note->end,        caller ? caller->depth + 1 : 0,
+        caller, call,  .original = frame, .replaced = frame};
     flow->deepest = NV_MAX(flow->deepest, frame->depth);
     return frame;
 }
@@ -77,7 +77,7 @@ static bool start_iteration(struct ebpf_flow *flow, struct ebpf_frame *callback,
 
 struct ebpf_frame *ebpf_replacement(const struct ebpf_frame *frame,
                                     const struct ebpf_program *program) {
-    struct ebpf_frame *other = frame->original;
+    struct ebpf_frame *other = frame->replaced;
     while (other && (other->kind != EBPF_IN_PROGRAM || other->entry != program->first))
         other = other->next;
     return other;
@@ -89,18 +89,20 @@ static bool follow_tail_call(struct ebpf_flow *flow, struct ebpf_frame *frame, u
     if (frame->kind == EBPF_IN_CALLBACK)
         return fail_at(flow, pc, "a callback cannot make a tail call");
     struct ebpf_origins origins = *before;
-    start_program(&origins, frame->depth);
+    struct ebpf_frame *replaced = frame->replaced;
+    start_program(&origins, replaced->depth);
     nv_each (program, &flow->object->programs) {
         struct ebpf_frame *target = ebpf_replacement(frame, program);
         if (!target && !program->is_xdp)
             continue;
         if (!target) {
-            target = add_frame(flow, EBPF_IN_PROGRAM, program->first, frame->caller, frame->call);
+            target =
+                add_frame(flow, EBPF_IN_PROGRAM, program->first, replaced->caller, replaced->call);
             if (!target)
                 return false;
-            target->original = frame->original;
-            target->next = frame->next;
-            frame->next = target;
+            target->original = target->replaced = replaced;
+            target->next = replaced->next;
+            replaced->next = target;
         }
         if (!flow_into(flow, target, target->entry, &origins))
             return false;
@@ -126,6 +128,13 @@ static bool find_callee(struct ebpf_flow *flow, struct ebpf_frame *frame, uint32
     return point->callee;
 }
 
+static bool exits_at(const struct ebpf_object *object, uint32_t pc) {
+    const struct bpf_insn *insn = &object->code.items[pc];
+    if (ebpf_is_jump(insn) && BPF_OP(insn->code) == BPF_JA)
+        pc = ebpf_target(insn, pc);
+    return pc < object->code.count && object->code.items[pc].code == (BPF_JMP | BPF_EXIT);
+}
+
 static bool follow_call(struct ebpf_flow *flow, struct ebpf_frame *frame, uint32_t pc,
                         struct ebpf_origins *origins) {
     if (!find_callee(flow, frame, pc, EBPF_IN_FUNCTION,
@@ -134,6 +143,9 @@ static bool follow_call(struct ebpf_flow *flow, struct ebpf_frame *frame, uint32
     struct ebpf_frame *callee = ebpf_point_at(frame, pc)->callee;
     if (!callee)
         return true;
+    /* Otherwise each program would be copied for every chain of tail calls that leads to it. */
+    if (frame->kind != EBPF_IN_CALLBACK && exits_at(flow->object, pc + 1))
+        callee->replaced = frame->replaced;
     ebpf_clear_level(origins, callee->depth);
     return flow_into(flow, callee, callee->entry, origins) && settle(flow, callee);
 }

@@ -31,6 +31,8 @@ struct ebpf_frame {
     uint32_t call;
     /* A tail call replaces a frame, so these all return to one place. */
     struct ebpf_frame *original, *next;
+    /* What a tail call from here replaces: `original`, or a caller that only returns its result. */
+    struct ebpf_frame *replaced;
     bool has_pending;
     uint32_t start_label, end_label;
     struct ebpf_point points[];

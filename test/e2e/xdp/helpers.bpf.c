@@ -8,13 +8,14 @@
 
 int count_down(struct xdp_md *context);
 int leaf(struct xdp_md *context);
+int relay(struct xdp_md *context);
 
 struct {
     __uint(type, BPF_MAP_TYPE_PROG_ARRAY);
-    __uint(max_entries, 4);
+    __uint(max_entries, 8);
     __type(key, __u32);
     __array(values, int(struct xdp_md *));
-} programs SEC(".maps") = {.values = {[0] = count_down, [2] = leaf}};
+} programs SEC(".maps") = {.values = {[0] = count_down, [2] = leaf, [6] = relay}};
 
 struct guarded {
     struct bpf_spin_lock lock;
@@ -28,7 +29,20 @@ struct {
     __type(value, struct guarded);
 } guarded SEC(".maps");
 
+struct {
+    __uint(type, BPF_MAP_TYPE_HASH);
+    __uint(max_entries, 1);
+    __type(key, __u32);
+    __type(value, struct guarded);
+} guarded_by_key SEC(".maps");
+
+struct {
+    __uint(type, BPF_MAP_TYPE_RINGBUF);
+    __uint(max_entries, 4096);
+} ring SEC(".maps");
+
 __u32 runs;
+__u8 filler[1024];
 __u64 total = 5;
 static const volatile __u8 squares[8] = {0, 1, 4, 9, 16, 25, 36, 49};
 
@@ -50,6 +64,24 @@ SEC("xdp") int leaf(struct xdp_md *context) {
 static __noinline int try_tail_call(struct xdp_md *context, __u32 index) {
     bpf_tail_call(context, &programs, index);
     return index + 100;
+}
+
+/* These tail calls start in a function, yet go on for longer than there are frames. */
+SEC("xdp") int relay(struct xdp_md *context) {
+    return try_tail_call(context, ++runs < 20 ? 6 : 0);
+}
+
+/* Whether a second record fits beside a reserved one, and then a third. */
+static int crowd_ring(void) {
+    void *first = bpf_ringbuf_reserve(&ring, 3500, 0);
+    if (!first)
+        return -1;
+    void *second = bpf_ringbuf_reserve(&ring, 1000, 0);
+    if (second)
+        bpf_ringbuf_discard(second, 0);
+    int status = bpf_ringbuf_output(&ring, filler, sizeof filler, 0);
+    bpf_ringbuf_discard(first, 0);
+    return 2 * status + !second;
 }
 
 struct walk {
@@ -92,7 +124,7 @@ SEC("xdp") int helpers(struct xdp_md *context) {
         break;
     case 2:
         if (first >= 0 && !bpf_xdp_adjust_head(context, first))
-            result = bpf_xdp_adjust_head(context, -first);
+            result = bpf_xdp_adjust_tail(context, second) ?: bpf_xdp_adjust_head(context, -first);
         break;
     case 4:
         result = bpf_xdp_load_bytes(context, first, words, 7) ?: words[0];
@@ -123,6 +155,13 @@ SEC("xdp") int helpers(struct xdp_md *context) {
         break;
     case 11:
         return bpf_redirect(1, first);
+    case 12:
+        result = bpf_map_update_elem(&guarded, &first, &(struct guarded){.count = 9}, second) * 256;
+        result += bpf_map_update_elem(&guarded_by_key, &first, &(struct guarded){}, second);
+        break;
+    case 13:
+        result = crowd_ring();
+        break;
     case 3: {
         struct guarded *value = bpf_map_lookup_elem(&guarded, &first);
         if (!value)
