@@ -45,12 +45,13 @@ static NV_ALWAYS_INLINE void run(struct nv_machine *machine, const struct ir_pro
         switch (insn->op) {
 #define COMPUTE(name, expression)                                                                  \
     case IR_##name:                                                                                \
-        ir_compute(IR_##name, a, (uint32_t)registers[insn->b], (uint32_t)registers[insn->c], &result); \
-        registers[insn->dst] = result; \
+        ir_compute(IR_##name, a, (uint32_t)registers[insn->b], (uint32_t)registers[insn->c],       \
+                   &result);                                                                       \
+        registers[insn->dst] = result;                                                             \
         continue;
             IR_ARITHMETIC(COMPUTE)
-#define COMPUTE_WIDE(name, expression) \
-    case IR_##name: \
+#define COMPUTE_WIDE(name, expression)                                                             \
+    case IR_##name:                                                                                \
         registers[insn->dst] = ir_compute_wide(IR_##name, registers[insn->a], registers[insn->b]); \
         continue;
             IR_WIDE_ARITHMETIC(COMPUTE_WIDE)

@@ -244,8 +244,8 @@ bool nv_interp_own_packet(struct nv_machine *machine) {
 bool nv_interp_packet_step(struct nv_machine *machine, uint32_t pc) {
     const struct ir_insn *insn = &machine->program->code.items[pc];
     const uint64_t *registers = machine->registers;
-    const struct splice splice = {(uint32_t)registers[insn->a], (uint32_t)registers[insn->b], (uint32_t)registers[insn->c],
-                                  (uint32_t)registers[insn->d]};
+    const struct splice splice = {(uint32_t)registers[insn->a], (uint32_t)registers[insn->b],
+                                  (uint32_t)registers[insn->c], (uint32_t)registers[insn->d]};
     switch (insn->op) {
     case IR_SEND_COPY:
         return send_copy(machine, insn);

@@ -30,12 +30,13 @@ static struct place in_map(const struct nv_machine *machine, struct nv_range ran
 
 static struct place in_packet(const struct nv_packet *packet, uint64_t offset, uint64_t size) {
     struct place place = within(nv_packet_data(packet), packet->segment_length, offset, size);
-    place.exists = offset <= packet->length && size <= packet->length - offset &&
-                   size <= IR_LONGEST_RANGE;
+    place.exists =
+        offset <= packet->length && size <= packet->length - offset && size <= IR_LONGEST_RANGE;
     return place;
 }
 
-static NV_ALWAYS_INLINE struct place locate(const struct nv_machine *machine, struct nv_range range) {
+static NV_ALWAYS_INLINE struct place locate(const struct nv_machine *machine,
+                                            struct nv_range range) {
     struct ir_xdp_state *state = nv_xdp_state(machine);
     uint64_t record = (range.address - IR_RECORD_ADDRESS) >> IR_RECORD_SHIFT;
     switch (range.area) {
@@ -70,8 +71,8 @@ bool nv_range_is_valid(const struct nv_machine *machine, struct nv_range range) 
 }
 
 static bool fault(struct nv_machine *machine, const struct ir_insn *insn, uint64_t address) {
-    return nv_interp_drop(machine, insn->reason + (address < IR_NULL_END ? IR_POINTER_NULL
-                                                                         : IR_POINTER_BOUNDS));
+    return nv_interp_drop(
+        machine, insn->reason + (address < IR_NULL_END ? IR_POINTER_NULL : IR_POINTER_BOUNDS));
 }
 
 const uint8_t *nv_range_read(struct nv_machine *machine, const struct ir_insn *insn,

@@ -37,27 +37,27 @@ static NV_ALWAYS_INLINE bool ir_holds(enum ir_condition condition, uint32_t a, u
     X(SELECT, (a ? b : c))
 
 /* Signed division by -1 is kept apart, as it can overflow. */
-#define IR_WIDE_ARITHMETIC(X) \
-    X(MOVE64, a) \
-    X(ADD64, (a + b)) \
-    X(SUB64, (a - b)) \
-    X(MUL64, (a * b)) \
-    X(DIV64, (b ? a / b : 0)) \
-    X(MOD64, (b ? a % b : a)) \
-    X(SDIV64, (b + 1 > 1 ? (uint64_t)((int64_t)a / (int64_t)b) : a * b)) \
-    X(SMOD64, (b + 1 > 1 ? (uint64_t)((int64_t)a % (int64_t)b) : a & ~b)) \
-    X(AND64, (a & b)) \
-    X(OR64, (a | b)) \
-    X(XOR64, (a ^ b)) \
-    X(SHL64, (a << (b & 63))) \
-    X(SHR64, (a >> (b & 63))) \
-    X(SAR64, ((uint64_t)((int64_t)a >> (b & 63)))) \
+#define IR_WIDE_ARITHMETIC(X)                                                                      \
+    X(MOVE64, a)                                                                                   \
+    X(ADD64, (a + b))                                                                              \
+    X(SUB64, (a - b))                                                                              \
+    X(MUL64, (a * b))                                                                              \
+    X(DIV64, (b ? a / b : 0))                                                                      \
+    X(MOD64, (b ? a % b : a))                                                                      \
+    X(SDIV64, (b + 1 > 1 ? (uint64_t)((int64_t)a / (int64_t)b) : a * b))                           \
+    X(SMOD64, (b + 1 > 1 ? (uint64_t)((int64_t)a % (int64_t)b) : a & ~b))                          \
+    X(AND64, (a & b))                                                                              \
+    X(OR64, (a | b))                                                                               \
+    X(XOR64, (a ^ b))                                                                              \
+    X(SHL64, (a << (b & 63)))                                                                      \
+    X(SHR64, (a >> (b & 63)))                                                                      \
+    X(SAR64, ((uint64_t)((int64_t)a >> (b & 63))))                                                 \
     X(BSWAP64, __builtin_bswap64(a))
 
 static NV_ALWAYS_INLINE uint64_t ir_compute_wide(enum ir_op op, uint64_t a, uint64_t b) {
     switch (op) {
-#define IR_COMPUTE_WIDE(name, expression) \
-    case IR_##name: \
+#define IR_COMPUTE_WIDE(name, expression)                                                          \
+    case IR_##name:                                                                                \
         return expression;
         IR_WIDE_ARITHMETIC(IR_COMPUTE_WIDE)
     default:

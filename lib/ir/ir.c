@@ -31,8 +31,9 @@ void ir_program_free(struct ir_program *program) {
 
 bool ir_out_of_memory(const struct ir_program *program) {
     return program->code.failed || program->constants.failed || program->cases.failed ||
-           program->sites.failed || program->maps.failed || program->ports.failed || program->reasons.failed ||
-           program->counters.failed || program->rodata.failed || program->source_name.failed;
+           program->sites.failed || program->maps.failed || program->ports.failed ||
+           program->reasons.failed || program->counters.failed || program->rodata.failed ||
+           program->source_name.failed;
 }
 
 ir_register ir_constant(struct ir_program *program, uint32_t value) {

@@ -115,29 +115,29 @@ enum ir_trait {
     X(ASK, 0, IR_HAS_SITE | IR_ENDS, 0) /* in a stage: notes the call that is to be expected */    \
     X(ASSUME, 0, IR_HAS_SITE, 0)        /* in a stage: takes the likely results of a call */       \
     X(STOP, 0, IR_ENDS, 0)              /* in a stage: nothing to ask for this packet */           \
-    X(EXIT, 0, IR_ENDS, 1)              /* asks the host to stop with status `immediate` */ \
-    X(MOVE64, 1, IR_WRITES, 0) \
-    X(ADD64, 2, IR_WRITES, 0) \
-    X(SUB64, 2, IR_WRITES, 0) \
-    X(MUL64, 2, IR_WRITES, 0) \
-    X(DIV64, 2, IR_WRITES, 0) /* by zero gives 0 */ \
-    X(MOD64, 2, IR_WRITES, 0) /* by zero gives a */ \
-    X(SDIV64, 2, IR_WRITES, 0) \
-    X(SMOD64, 2, IR_WRITES, 0) \
-    X(AND64, 2, IR_WRITES, 0) \
-    X(OR64, 2, IR_WRITES, 0) \
-    X(XOR64, 2, IR_WRITES, 0) \
-    X(SHL64, 2, IR_WRITES, 0) /* the count is taken modulo 64 */ \
-    X(SHR64, 2, IR_WRITES, 0) \
-    X(SAR64, 2, IR_WRITES, 0) \
-    X(BSWAP64, 1, IR_WRITES, 0) \
-    X(BRANCH64, 2, IR_JUMPS, 0) \
-    /* The rest work on the addresses of xdp.h. */ \
-    X(PEEK, 1, IR_WRITES | IR_NEEDS_PACKET, 2) /* `width` bytes of `area`, in host order */ \
-    X(POKE, 2, IR_NEEDS_PACKET, 3) \
-    X(LOOKUP, 1, IR_WRITES | IR_NEEDS_PACKET, 2) /* in map `immediate`; the key lies in `area` */ \
-    /* Helper `immediate`, with the register `target` as a fifth operand and `width` of stack. */ \
-    X(HELPER, 4, IR_WRITES | IR_NEEDS_PACKET, 3) \
+    X(EXIT, 0, IR_ENDS, 1)              /* asks the host to stop with status `immediate` */        \
+    X(MOVE64, 1, IR_WRITES, 0)                                                                     \
+    X(ADD64, 2, IR_WRITES, 0)                                                                      \
+    X(SUB64, 2, IR_WRITES, 0)                                                                      \
+    X(MUL64, 2, IR_WRITES, 0)                                                                      \
+    X(DIV64, 2, IR_WRITES, 0) /* by zero gives 0 */                                                \
+    X(MOD64, 2, IR_WRITES, 0) /* by zero gives a */                                                \
+    X(SDIV64, 2, IR_WRITES, 0)                                                                     \
+    X(SMOD64, 2, IR_WRITES, 0)                                                                     \
+    X(AND64, 2, IR_WRITES, 0)                                                                      \
+    X(OR64, 2, IR_WRITES, 0)                                                                       \
+    X(XOR64, 2, IR_WRITES, 0)                                                                      \
+    X(SHL64, 2, IR_WRITES, 0) /* the count is taken modulo 64 */                                   \
+    X(SHR64, 2, IR_WRITES, 0)                                                                      \
+    X(SAR64, 2, IR_WRITES, 0)                                                                      \
+    X(BSWAP64, 1, IR_WRITES, 0)                                                                    \
+    X(BRANCH64, 2, IR_JUMPS, 0)                                                                    \
+    /* The rest work on the addresses of xdp.h. */                                                 \
+    X(PEEK, 1, IR_WRITES | IR_NEEDS_PACKET, 2) /* `width` bytes of `area`, in host order */        \
+    X(POKE, 2, IR_NEEDS_PACKET, 3)                                                                 \
+    X(LOOKUP, 1, IR_WRITES | IR_NEEDS_PACKET, 2) /* in map `immediate`; the key lies in `area` */  \
+    /* Helper `immediate`, with the register `target` as a fifth operand and `width` of stack. */  \
+    X(HELPER, 4, IR_WRITES | IR_NEEDS_PACKET, 3)                                                   \
     X(RESIZE, 1, IR_WRITES | IR_NEEDS_PACKET | IR_NEW_PACKET, 1) /* helper `immediate`, by a */
 
 #define IR_ENUMERATOR(name, operands, traits, reasons) IR_##name,

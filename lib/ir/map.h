@@ -21,12 +21,11 @@ enum {
 
 /*
  * What the slots of each type hold:
- *   array, per-CPU array   slot N is key N; the stride is the value's size rounded up to 8. Programs
- *                          find and use them without `lookup`.
- *   program array          a uint32_t: the number of one of the object's programs
- *   array or hash of maps  a uint32_t: the inner map's number in the machine's `maps`
- *   devmap, devmap hash    the interface's index first, which is 0 in a slot that is not in use
- * Slots are aligned to 8. In a per-CPU map they are this replica's own.
+ *   array, per-CPU array   slot N is key N; the stride is the value's size rounded up to 8.
+ * Programs find and use them without `lookup`. program array          a uint32_t: the number of one
+ * of the object's programs array or hash of maps  a uint32_t: the inner map's number in the
+ * machine's `maps` devmap, devmap hash    the interface's index first, which is 0 in a slot that is
+ * not in use Slots are aligned to 8. In a per-CPU map they are this replica's own.
  */
 struct nv_map {
     uint8_t *values;

@@ -26,12 +26,16 @@ static const char *check_site(const struct ir_program *program, const struct ir_
 }
 
 static const char *check_area(const struct ir_program *program, const struct ir_insn *insn) {
-    if (insn->area >= IR_AREA_COUNT || (insn->area == IR_AREA_STACK && insn->target > IR_STACK_SIZE) ||
-        (insn->area == IR_AREA_MAP && insn->target != IR_ANY_MAP && insn->target >= program->maps.count))
+    if (insn->area >= IR_AREA_COUNT ||
+        (insn->area == IR_AREA_STACK && insn->target > IR_STACK_SIZE) ||
+        (insn->area == IR_AREA_MAP && insn->target != IR_ANY_MAP &&
+         insn->target >= program->maps.count))
         return "the area does not exist";
     if (insn->op == IR_LOOKUP)
         return insn->immediate < program->maps.count ? NULL : "a map does not exist";
-    return __builtin_popcount(insn->width) == 1 && insn->width <= 8 ? NULL : "the width is not 1, 2, 4 or 8";
+    return __builtin_popcount(insn->width) == 1 && insn->width <= 8
+               ? NULL
+               : "the width is not 1, 2, 4 or 8";
 }
 
 static const char *check_wide(const struct ir_program *program, const struct ir_insn *insn) {

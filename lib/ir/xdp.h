@@ -25,7 +25,7 @@ extern const char *const ir_area_names[IR_AREA_COUNT];
 
 enum {
     IR_NULL_END = 1 << 24,
-    IR_MAP_HANDLES = 0x08000000,     /* plus the map's number */
+    IR_MAP_HANDLES = 0x08000000,      /* plus the map's number */
     IR_FUNCTION_HANDLES = 0x10000000, /* plus its first instruction */
     IR_CONTEXT_ADDRESS = 0x20000000,
     IR_RECORD_ADDRESS = 0x30000000,
@@ -47,7 +47,7 @@ enum {
     IR_FRAME_SIZE = 512,
     IR_MAX_FRAMES = 8,
     IR_STACK_SIZE = IR_MAX_FRAMES * IR_FRAME_SIZE,
-    IR_HEADROOM = 216, /* what Linux leaves for headers and metadata */
+    IR_HEADROOM = 216,  /* what Linux leaves for headers and metadata */
     IR_MAX_RECORDS = 4, /* reserved at one time */
     IR_MAX_RECORD_SIZE = 1 << 16,
     IR_LONGEST_RANGE = 1 << 18, /* of a chained packet, that a helper can take */

@@ -7,7 +7,8 @@ static LLVMValueRef register_address(struct nv_codegen *gen, ir_register reg) {
 
 static void save_register(struct nv_codegen *gen, ir_register reg) {
     if (!gen->variables_in_memory && !ir_is_constant(gen->program, reg))
-        nv_gen_store(gen, NV_REGION_MACHINE, nv_gen_read_word(gen, reg), register_address(gen, reg));
+        nv_gen_store(gen, NV_REGION_MACHINE, nv_gen_read_word(gen, reg),
+                     register_address(gen, reg));
 }
 
 static void fetch_register(struct nv_codegen *gen, ir_register reg) {
