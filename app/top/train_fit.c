@@ -231,9 +231,12 @@ static bool plot(const struct fitter *fitter, const char *path, struct nv_error 
     char title[2 * NV_NAME_SIZE];
     snprintf(title, sizeof title, "%s: estimates of held-back windows",
              map->universal ? "Universal" : map->programs.items[0].name);
-    bool written = nv_plot_write(
-        &(struct nv_plot){title, "true load (%)", "estimated load (%)", series, 1 + map->count},
-        path, error);
+    bool written = nv_plot_write(&(struct nv_plot){.title = title,
+                                                   .x_label = "true load (%)",
+                                                   .y_label = "estimated load (%)",
+                                                   .series = series,
+                                                   .series_count = 1 + map->count},
+                                 path, error);
     free(points);
     return written;
 }

@@ -26,7 +26,7 @@ HOST = platform.machine()
 OTHER = "aarch64" if HOST == "x86_64" else "x86_64"
 FRAMES = mixed(300)
 SEEDS = range(int(os.environ.get("NETVM_TEST_SEEDS", 1)))
-NAT = {"use": "nat44", "params": {"addresses": ["203.0.113.1"], "max_flows": 1024}}
+LIMITER = {"use": "rate_limiter", "params": {"packets_per_second": 1000}}
 THREE_WAYS = """segment .push pop push 13 upload.8 push 3 mod switch 2: 0: a 1: b default: c
     a: pkt.send x b: pkt.send y c: pkt.send z ends"""
 TWO_XDP_PROGRAMS = """unsigned seen;
@@ -121,19 +121,19 @@ def test_an_object_fits_the_usual_links_and_says_when_it_does_not(appliance):
 def test_a_config_of_stock_functions_runs_and_reloads_with_no_compiler(appliance):
     def config(vlan):
         return {"ports": {"port": {"generate": {"rate": 2000, "flows": 50}}},
-                "pes": {"udp": {"filter": "udp"}, "nat": NAT,
+                "pes": {"udp": {"filter": "udp"}, "limit": LIMITER,
                         "tag": {"use": "vlan_push", "params": {"vlan": vlan}, "lcores": [0, 1]}},
-                "links": ["port -> udp -> nat.inside", "nat.outside -> tag -> port"],
+                "links": ["port -> udp -> limit -> tag -> port"],
                 "runtime": {"code": "code.o", "idle_sleep_us": 1000}}
 
     assert "runtime.code: code.o: cannot read" in refusal("run", write_config(config(5)))
     netvm("compile", "config.json", "-o", "code.o")
     netvm("compile", "config.json", "--set", "pes.tag.params.vlan=6", "-o", "next.o")
-    assert " T nat_push" in subprocess.check_output(["nm", "code.o"], text=True)
+    assert " T limit_push" in subprocess.check_output(["nm", "code.o"], text=True)
     assert "name it there" in refusal("check", "code.o")
     assert "also an input" in refusal("run", "config.json", "--stats", "code.o")
     appliance()
-    precompiled = dict.fromkeys(["udp", "nat", "tag"], "object")
+    precompiled = dict.fromkeys(["udp", "limit", "tag"], "object")
     with Running(config(5)) as run:
         support.wait_for(lambda: live_stats()["totals"]["sent"])
         assert engines(live_stats()) == precompiled
