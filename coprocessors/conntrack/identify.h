@@ -3,8 +3,6 @@
 
 #include "base/headers.h"
 
-#include <net/ethernet.h>
-#include <netinet/ip.h>
 #include <netinet/tcp.h>
 #include <string.h>
 
@@ -21,7 +19,6 @@ enum {
 #define NV_ANY_SIDE 2U
 
 enum {
-    NV_PLAIN_TRANSPORT = ETHER_HDR_LEN + sizeof(struct iphdr),
     NV_KIND_SIDED = 1 << 16,
 };
 
@@ -72,16 +69,7 @@ static NV_ALWAYS_INLINE bool nv_read_udp(const uint8_t *udp, struct nv_identity 
     return true;
 }
 
-/* Whether a frame starts like TCP or UDP in plain IPv4, untagged, with its ports in reach. */
-static NV_ALWAYS_INLINE bool nv_looks_plain(const struct nv_packet *packet) {
-    const uint8_t *ip = nv_packet_data(packet) + ETHER_HDR_LEN;
-    return packet->segment_length >= NV_PLAIN_TRANSPORT + NV_UDP_HEADER_SIZE &&
-           (htonl(nv_load_be32(ip - ETHER_TYPE_LEN)) & htonl(~0xffU)) ==
-               htonl(ETHERTYPE_IP << 16 | 0x4500) &&
-           (ip[9] == IPPROTO_UDP || ip[9] == IPPROTO_TCP);
-}
-
-/* The short key of such a frame, laid out as its words are. */
+/* The short key of a frame that looks plain, laid out as its words are. */
 struct nv_short_key {
     uint64_t addresses;
     uint32_t ports, kind;

@@ -5,13 +5,16 @@
 #include "base/packet.h"
 
 #include <endian.h>
+#include <net/ethernet.h>
 #include <netinet/in.h>
+#include <netinet/ip.h>
 #include <string.h>
 
 enum {
     NV_TCP_HEADER_SIZE = 20,
     NV_UDP_HEADER_SIZE = 8,
     NV_ICMP_HEADER_SIZE = 8,
+    NV_PLAIN_TRANSPORT = ETHER_HDR_LEN + sizeof(struct iphdr),
 };
 
 enum nv_frame_kind {
@@ -85,4 +88,13 @@ static inline const uint8_t *nv_packet_peek(const struct nv_packet *packet, uint
         return nv_packet_data(packet) + offset;
     nv_packet_read(packet, offset, spare, size);
     return spare;
+}
+
+/* Whether a frame starts like TCP or UDP in plain IPv4, untagged, with its ports in reach. */
+static NV_ALWAYS_INLINE bool nv_looks_plain(const struct nv_packet *packet) {
+    const uint8_t *ip = nv_packet_data(packet) + ETHER_HDR_LEN;
+    return packet->segment_length >= NV_PLAIN_TRANSPORT + NV_UDP_HEADER_SIZE &&
+           (htonl(nv_load_be32(ip - ETHER_TYPE_LEN)) & htonl(~0xffU)) ==
+               htonl(ETHERTYPE_IP << 16 | 0x4500) &&
+           (ip[9] == IPPROTO_UDP || ip[9] == IPPROTO_TCP);
 }

@@ -105,6 +105,14 @@ void nv_deliver_in_lock_step(struct nv_edge *edge, struct rte_mbuf **packets, ui
     }
 }
 
+/* Their lines are in another core's cache. Asked for together, they arrive together. */
+static void fetch_packets(struct rte_mbuf **packets, uint32_t count) {
+    for (uint32_t i = 0; i < count; i++)
+        rte_prefetch0(packets[i]);
+    for (uint32_t i = 0; i < count; i++)
+        rte_prefetch0(nv_packet_data(nv_packet_of(packets[i])));
+}
+
 uint32_t nv_poll_rings(struct nv_worker *worker, uint32_t least_rank) {
     uint32_t total = 0;
     nv_each (entry, &worker->rings) {
@@ -119,6 +127,8 @@ uint32_t nv_poll_rings(struct nv_worker *worker, uint32_t least_rank) {
             continue;
         ring->peak = NV_MAX(ring->peak, count + left);
         worker->own_reentries = 0;
+        if (ring->to->program.shape.stage_count)
+            fetch_packets(packets, count);
         ring->onward->deliver(ring->onward, packets, count);
         advance(&ring->ended, count);
         nv_end_burst(worker, &ring->meter, count, NV_BURST);

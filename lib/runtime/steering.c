@@ -2,17 +2,17 @@
 #include "runtime/steering.h"
 
 #include "base/headers.h"
-#include "base/random.h"
 #include "graph/shards.h"
 
 enum {
     ICMP_IDENTIFIER_OFFSET = 4
 };
 
-static uint64_t hash_of_end(const uint32_t address[4], uint32_t port) {
-    uint64_t state = ((uint64_t)address[0] << 32 | address[1]) ^ (uint64_t)port << 8;
-    state = nv_random_next(&state) ^ ((uint64_t)address[2] << 32 | address[3]);
-    return nv_random_next(&state);
+static NV_ALWAYS_INLINE uint32_t hash_of_end(const uint32_t address[4], uint32_t port) {
+    const uint64_t golden = 0x9e3779b97f4a7c15ULL;
+    uint64_t rest = ((uint64_t)address[1] << 32 | address[2]) * golden + address[3];
+    uint64_t sum = (rest * golden + ((uint64_t)address[0] << 16 | port)) * golden;
+    return (uint32_t)((sum ^ sum >> 32) * golden >> 32);
 }
 
 /* The headers of the packet's flow. An ICMP error belongs with the one that it quotes. */
@@ -37,31 +37,53 @@ static uint32_t replica_of_address(const uint32_t address[4], uint32_t replicas)
     return (folded * 0x9e3779b1U >> 16) * replicas >> 16;
 }
 
-static uint32_t choose_replica(const struct nv_packet *packet, enum nv_steering_key key,
-                               uint32_t replicas) {
+/* `ports` may be NULL. `end` is the one that a key of a single end means. */
+static NV_ALWAYS_INLINE uint32_t replica_of_ends(const uint32_t addresses[2][4],
+                                                 const uint8_t *ports, size_t end,
+                                                 enum nv_steering_key key, uint32_t replicas) {
+    if (key == NV_BY_SOURCE || key == NV_BY_DESTINATION)
+        return replica_of_address(addresses[end], replicas);
+    if (ports && key == NV_BY_DESTINATION_PORT)
+        return nv_load_be16(ports + 2 * end) % replicas;
+    bool has_ports = ports && key != NV_BY_ADDRESSES;
+    uint32_t hash = hash_of_end(addresses[0], has_ports ? nv_load_be16(ports) : 0) +
+                    hash_of_end(addresses[1], has_ports ? nv_load_be16(ports + 2) : 0);
+    return (uint32_t)((uint64_t)hash * replicas >> 32);
+}
+
+static __rte_noinline uint32_t replica_of_any(const struct nv_packet *packet,
+                                              enum nv_steering_key key, uint32_t replicas) {
     struct nv_headers headers;
     bool is_quoted;
     if (!find_flow(packet, &headers, &is_quoted))
         return 0;
-    /* A quoted packet went the other way. */
-    size_t end = (key != NV_BY_SOURCE) != is_quoted;
-    if (key == NV_BY_SOURCE || key == NV_BY_DESTINATION)
-        return replica_of_address(headers.addresses[end], replicas);
     /* Only a datagram's first fragment has ports, and its fragments must stay together. */
     bool is_echo = key == NV_BY_DESTINATION_PORT && nv_headers_icmp(&headers);
-    bool has_ports =
-        key != NV_BY_ADDRESSES && !headers.fragment &&
-        (headers.protocol == IPPROTO_TCP || headers.protocol == IPPROTO_UDP || is_echo);
+    bool has_ports = !headers.fragment && (headers.protocol == IPPROTO_TCP ||
+                                           headers.protocol == IPPROTO_UDP || is_echo);
     uint8_t spare[2 * sizeof(uint16_t)];
     uint32_t offset = headers.transport + (is_echo ? ICMP_IDENTIFIER_OFFSET : 0);
     const uint8_t *ports =
         has_ports ? nv_packet_peek(packet, offset, sizeof spare, headers.end, spare) : NULL;
-    if (ports && key == NV_BY_DESTINATION_PORT)
-        return nv_load_be16(ports + (is_echo ? 0 : 2 * end)) % replicas;
-    uint32_t hash =
-        (uint32_t)(hash_of_end(headers.addresses[0], ports ? nv_load_be16(ports) : 0) +
-                   hash_of_end(headers.addresses[1], ports ? nv_load_be16(ports + 2) : 0));
-    return (uint32_t)((uint64_t)hash * replicas >> 32);
+    /* A quoted packet went the other way. An echo has one identifier for both ends. */
+    size_t end = !is_echo && (key != NV_BY_SOURCE) != is_quoted;
+    return replica_of_ends(headers.addresses, ports, end, key, replicas);
+}
+
+/* A short cut to the same result for whole TCP and UDP packets in plain IPv4. */
+static NV_ALWAYS_INLINE uint32_t choose_replica(const struct nv_packet *packet,
+                                                enum nv_steering_key key, uint32_t replicas) {
+    const uint8_t *ip = nv_packet_data(packet) + ETHER_HDR_LEN;
+    if (nv_unlikely(!nv_looks_plain(packet) || nv_load_be16(ip + 6) & (IP_MF | IP_OFFMASK) ||
+                    nv_load_be16(ip + 2) < sizeof(struct iphdr) + NV_UDP_HEADER_SIZE ||
+                    ETHER_HDR_LEN + nv_load_be16(ip + 2) > packet->length))
+        return replica_of_any(packet, key, replicas);
+    uint32_t addresses[2][4] = {0};
+    memcpy(addresses[0], ip + offsetof(struct iphdr, saddr), sizeof **addresses);
+    memcpy(addresses[1], ip + offsetof(struct iphdr, daddr), sizeof **addresses);
+    const uint8_t *ports = ip + sizeof(struct iphdr);
+    return key == NV_BY_SOURCE ? replica_of_address(addresses[0], replicas)
+                               : replica_of_ends(addresses, ports, 1, key, replicas);
 }
 
 void nv_deliver_by_flow(struct nv_edge *edge, struct rte_mbuf **packets, uint32_t count) {

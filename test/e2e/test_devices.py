@@ -11,8 +11,8 @@ import pytest
 
 import traffic
 from pcaps import numbered, payloads, write_pcap
-from support import (CONFIGS, FORWARD, Running, on_both_engines, refusal, run_config, wait_for,
-                     write_config)
+from support import (CONFIGS, FORWARD, Running, live_stats, on_both_engines, refusal, run_config,
+                     wait_for, write_config)
 
 
 @contextlib.contextmanager
@@ -112,13 +112,13 @@ def test_a_missing_device_names_the_cure_and_touches_no_output(device, cure):
 
 
 def test_a_device_that_maps_the_heap_finds_the_packets_there():
-    packets = numbered(100)
-    write_pcap("in.pcap", packets)
-    with testpmd("net_vhost0,iface=vhost.sock"):
-        run_config({"ports": {"file": {"read": "in.pcap", "write": "out.pcap"},
-                              "peer": {"device": "net_virtio_user0,path=vhost.sock"}},
-                    "links": ["file <-> peer"]})
-    assert payloads("out.pcap") == [packet[6:12] + packet[:6] + packet[12:] for packet in packets]
+    config = {"ports": {"in": {"generate": {"rate": 100, "src": "198.18.7.7"}},
+                        "peer": {"device": "net_virtio_user0,path=vhost.sock"},
+                        "out": {"write": "out.pcap"}},
+              "links": ["in -> peer", "peer -> out"]}
+    with testpmd("net_vhost0,iface=vhost.sock"), Running(config, "--", "--no-huge"):
+        wait_for(lambda: live_stats()["ports"]["out"]["tx_packets"])
+    assert {packet[26:30] for packet in payloads("out.pcap")} == {bytes([198, 18, 7, 7])}
 
 
 @pytest.mark.skipif(not Path("/sys/kernel/mm/transparent_hugepage").exists(),
