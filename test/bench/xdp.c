@@ -33,10 +33,14 @@ static void load(const char *path) {
     static struct nv_graph graph = {.stopping = &never};
     static const struct nv_host no_host;
     struct nv_error error;
-    require(nv_graph_load_config(&graph, path, NULL, 0, &error) && nv_graph_finish(&graph, NV_TO_CHECK, &error), error.message);
+    require(nv_graph_load_config(&graph, path, NULL, 0, &error) &&
+                nv_graph_finish(&graph, NV_TO_CHECK, &error),
+            error.message);
     const struct nv_node *node = nv_graph_find(&graph, "xdp");
     require(node && node->maps, "the config has no XDP NetPE named xdp");
-    require(nv_machine_create(&machine, &node->program, &no_host, &error) && nv_jit_load(&node->program, NULL, &code, &error), error.message);
+    require(nv_machine_create(&machine, &node->program, &no_host, &error) &&
+                nv_jit_load(&node->program, NULL, &code, &error),
+            error.message);
     nv_maps_publish(node->maps, 0);
     machine.maps = nv_maps_views(node->maps, 0);
     machine.map_count = node->maps->count;
@@ -62,8 +66,10 @@ static void measure(const char *digits) {
     uint16_t length = (uint16_t)(strcspn(digits, "\n") / 2);
     for (size_t i = 0; i < NV_BURST; i++) {
         for (size_t byte = 0; byte < length; byte++)
-            buffers[i].room[byte] = (uint8_t)strtoul((char[]){digits[2 * byte], digits[2 * byte + 1], '\0'}, NULL, 16);
-        buffers[i].mbuf = (struct rte_mbuf){.buf_addr = buffers[i].room, .pkt_len = length, .data_len = length};
+            buffers[i].room[byte] =
+                (uint8_t)strtoul((char[]){digits[2 * byte], digits[2 * byte + 1], '\0'}, NULL, 16);
+        buffers[i].mbuf =
+            (struct rte_mbuf){.buf_addr = buffers[i].room, .pkt_len = length, .data_len = length};
         burst[i] = nv_packet_of(&buffers[i].mbuf);
     }
     memset(machine.drops, 0, machine.program->reasons.count * sizeof *machine.drops);

@@ -22,7 +22,8 @@ enum {
 static struct netvm_vi_nic *nic;
 static struct netvm_vi_cq *cq;
 static struct netvm_vi *vi;
-static uint8_t *pages; /* three, of which all but 8 bytes at each end of the middle one are registered */
+static uint8_t
+    *pages; /* three, of which all but 8 bytes at each end of the middle one are registered */
 static uint64_t *words, handle;
 
 #define require(condition) ((condition) ? (void)0 : fail(#condition))
@@ -33,14 +34,16 @@ static void fail(const char *condition) {
 }
 
 static struct netvm_vi *connected(const char *name) {
-    struct netvm_vi *made = netvm_vi_create(nic, &(struct netvm_vi_options){cq, cq, 2 * DEPTH, DEPTH, 0, 0});
+    struct netvm_vi *made =
+        netvm_vi_create(nic, &(struct netvm_vi_options){cq, cq, 2 * DEPTH, DEPTH, 0, 0});
     require(made && netvm_vi_connect(made, name, NETVM_VI_CLIENT, 30000) == 0);
     return made;
 }
 
 static void post(enum netvm_vi_op op, uint64_t *word, uint64_t context) {
     const struct netvm_vi_segment segment = {word, handle, sizeof *word};
-    const struct netvm_vi_descriptor descriptor = {.context = context, .op = op, .segment_count = 1, .segments = &segment};
+    const struct netvm_vi_descriptor descriptor = {
+        .context = context, .op = op, .segment_count = 1, .segments = &segment};
     require(netvm_vi_post(vi, &descriptor, 1) == 1);
 }
 
@@ -85,7 +88,8 @@ static void silent(void) {
     require(prctl(PR_SET_SECCOMP, SECCOMP_MODE_STRICT) == 0);
     for (uint64_t number = 0; number < ROUNDS; number++) {
         send_number(number);
-        for (struct netvm_vi_completion completion; !netvm_vi_poll(cq, &completion, 1) || !is_echo(&completion);)
+        for (struct netvm_vi_completion completion;
+             !netvm_vi_poll(cq, &completion, 1) || !is_echo(&completion);)
             continue;
     }
     syscall(SYS_exit, write(STDOUT_FILENO, "done\n", 5) != 5);
@@ -132,7 +136,10 @@ static void rewrite(void) {
     const struct netvm_vi_segment segment = {words, handle, 8};
     for (unsigned outcomes[2] = {0}; outcomes[0] < OUTCOMES || outcomes[1] < OUTCOMES;) {
         for (uint32_t op = NETVM_VI_SEND; op <= NETVM_VI_RECEIVE; op++)
-            while (netvm_vi_post(vi, &(struct netvm_vi_descriptor){.op = op, .segment_count = 1, .segments = &segment}, 1))
+            while (netvm_vi_post(
+                vi,
+                &(struct netvm_vi_descriptor){.op = op, .segment_count = 1, .segments = &segment},
+                1))
                 continue;
         flip_descriptors(&seed);
         for (struct netvm_vi_completion completion; netvm_vi_poll(cq, &completion, 1);) {
@@ -142,13 +149,15 @@ static void rewrite(void) {
     }
     require(netvm_vi_disconnect(vi) == 0);
     for (uint8_t *byte = pages; byte < pages + 3 * (size_t)PAGE; byte++)
-        require(*byte == (byte < pages + PAGE + 8 || byte >= pages + 2 * (size_t)PAGE - 8 ? GUARD : 0));
+        require(*byte ==
+                (byte < pages + PAGE + 8 || byte >= pages + 2 * (size_t)PAGE - 8 ? GUARD : 0));
     puts("done");
 }
 
 int main(int argc, char **argv) {
     require(argc >= 3 && (nic = netvm_vi_open(NULL)));
-    require((cq = netvm_vi_cq_create(nic, 8 * DEPTH)) && (pages = netvm_vi_alloc(nic, 3 * (size_t)PAGE)));
+    require((cq = netvm_vi_cq_create(nic, 8 * DEPTH)) &&
+            (pages = netvm_vi_alloc(nic, 3 * (size_t)PAGE)));
     words = (uint64_t *)(pages + PAGE + 8);
     require(netvm_vi_register(nic, words, PAGE - 16, 0, NETVM_VI_LOCAL_WRITE, &handle) == 0);
     for (int i = 2; i < argc; i++)
