@@ -58,7 +58,7 @@ static uint32_t make_frames(struct vi_port *port) {
         }
         port->made_bytes += size;
     }
-    return count ? rte_ring_sp_enqueue_burst(port->made, (void **)frames, count, NULL) : 0;
+    return rte_ring_sp_enqueue_burst(port->made, (void **)frames, count, NULL);
 }
 
 static uint32_t poll_wire(struct nv_vi_provider *provider) {
