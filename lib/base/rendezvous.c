@@ -5,6 +5,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -16,6 +17,7 @@
 enum {
     LONGEST_STEM = 40,
     BACKLOG = 64,
+    PATIENCE_MILLISECONDS = 5000,
 };
 
 static const struct kind {
@@ -75,6 +77,16 @@ static int dial(const struct kind *kind, int folder, const char *name) {
     close(fd);
     errno = cause;
     return -1;
+}
+
+/* The backlog is full when many call at once, or while a reload compiles. */
+static int dial_patiently(const struct kind *kind, int folder, const char *name) {
+    int fd = dial(kind, folder, name);
+    for (int waited = 0; fd < 0 && errno == EAGAIN && waited < PATIENCE_MILLISECONDS; waited++) {
+        poll(NULL, 0, 1);
+        fd = dial(kind, folder, name);
+    }
+    return fd;
 }
 
 static bool is_socket_name(const char *suffix, const struct dirent *entry) {
@@ -189,7 +201,7 @@ int nv_connect_at(const char *path, struct nv_error *error) {
     struct nv_listener place;
     if (!split(path, &place, error))
         return -1;
-    int fd = dial(&kinds[NV_FOR_APPLICATIONS], place.folder, place.name);
+    int fd = dial_patiently(&kinds[NV_FOR_APPLICATIONS], place.folder, place.name);
     if (fd < 0)
         nv_error_set(error, "%s: %s", path, strerror(errno));
     else
@@ -245,7 +257,7 @@ int nv_connect(enum nv_audience audience, const char *wanted, struct nv_error *e
     const char *name = choice.matches == 1            ? choice.named
                        : !wanted && choice.total == 1 ? choice.last
                                                       : NULL;
-    int fd = name ? dial(kind, folder, name) : -1;
+    int fd = name ? dial_patiently(kind, folder, name) : -1;
     if (name)
         nv_error_set(error, "%s/%s: %s", path, name, strerror(errno));
     else if (choice.matches || (!wanted && choice.total))
