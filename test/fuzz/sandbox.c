@@ -156,8 +156,8 @@ bool __wrap_ir_verify(const struct ir_program *program, struct nv_error *error) 
 // NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp)
 
 /* For the names in tcpdump expressions, which a local resolver would pass on. */
-int getaddrinfo(const char *name, const char *service, const struct addrinfo *hints,
-                struct addrinfo **result) {
-    (void)name, (void)service, (void)hints, (void)result;
+int getaddrinfo(const char *name, const char *service, const struct addrinfo *req,
+                struct addrinfo **pai) {
+    (void)name, (void)service, (void)req, (void)pai;
     return EAI_NONAME;
 }
