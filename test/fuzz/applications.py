@@ -10,10 +10,10 @@ HELLO, REGISTER, CREATE_CQ, CREATE, DEREGISTER, DESTROY_CQ, DESTROY, CONNECT, DI
 FD_OF = {HELLO: 1, REGISTER: 2, CREATE_CQ: 3}
 
 
-def post(op: int, *lengths: int, flags: int = 0) -> bytes:
+def post(op: int, *lengths: int, flags: int = 0, region: int = 0) -> bytes:
     action = POST | flags | (TO_RECEIVES if op == RECEIVE else 0)
-    return struct.pack("<BBBBhh", action, op, len(lengths), 0, 8, 1) + b"".join(
-        struct.pack("<Bhh", 0, 16, length) for length in lengths)
+    return struct.pack("<BBBBhh", action, op, len(lengths), region, 8, 1) + b"".join(
+        struct.pack("<Bhh", region, 16, length) for length in lengths)
 
 
 def request(kind: int, number: int = 0, flags: int = 0, how: int = 0) -> bytes:
@@ -25,6 +25,7 @@ def scripts() -> Iterator[bytes]:
     poll = bytes([POLL])
     for op in (SEND, WRITE, READ, FETCH_ADD, COMPARE_SWAP, PULL):
         yield post(op, 8) + post(op, 3, 5) + poll + post(RECEIVE, 4, 9, flags=SECOND_CLIENT) + poll
+        yield post(op, 8, region=1) + poll
     for kind in range(9):
         yield post(SEND, 8) + poll + request(kind, kind < DEREGISTER) + poll
     yield b"".join([
@@ -40,6 +41,8 @@ def wire_scripts() -> Iterator[bytes]:
         work = apply + post(RECEIVE, 2000, flags=SECOND_CLIENT) + carry + apply + post(
             op, 1200 if op <= READ else 8)
         yield b"\0" + carry + work + carry + apply + request(DISCONNECT)
+        yield b"\0" + carry + apply + post(op, 8, region=1)
         yield b"\1" + carry + work + fetch + alter + b"\x40\1" + hand_on + answer + fetch + (
             resize + b"\x50" + hand_on + bytes([wait[0] | 0x80]) + carry)
-    yield b"\0" + (fetch + hand_on + answer) * 4 + bytes([wait[0] | 0xF0]) + carry
+    for start in (b"\2", b"\3"):
+        yield start + carry + (bytes([wait[0] | 0xA0]) + fetch + hand_on + answer) * 4 + carry

@@ -28,5 +28,5 @@ fuzz_targets = declare_dependency(
   ),
   dependencies: runtime,
 )
-fuzzer_sources = files('fuzzer.c')
+fuzzer_sources = files('fuzzer.c', 'mutator.c')
 replay_sources = files('replay.c')

@@ -1,5 +1,7 @@
 #include "vi_rig.h"
 
+#include "base/random.h"
+
 #include <fcntl.h>
 #include <float.h>
 #include <sys/mman.h>
@@ -7,7 +9,6 @@
 #include <unistd.h>
 
 enum {
-    UNTOUCHED = 0xee,
     WRITE_RIGHTS = NETVM_VI_LOCAL_WRITE | NETVM_VI_REMOTE_WRITE | NETVM_VI_REMOTE_ATOMIC,
     CQ_OFFSET = 1024,
     VI_OFFSET = 2048,
@@ -27,6 +28,16 @@ enum action {
     VI_SHIFT = 5,
 };
 
+/* Random, so that a copy from any other place shows. */
+static const uint8_t *first_contents(const struct vi_rig *rig, const struct application *owner) {
+    static uint64_t words[NV_COUNT(rig->applications)][VI_MEMORY_SIZE / sizeof(uint64_t)];
+    uint64_t *own = words[owner - rig->applications];
+    uint64_t state = (uint64_t)(owner - rig->applications);
+    for (size_t i = own[0] ? NV_COUNT(*words) : 0; i < NV_COUNT(*words); i++)
+        own[i] = nv_random_next(&state);
+    return (const uint8_t *)own;
+}
+
 static int create_memory(size_t size) {
     int fd = memfd_create("fuzz", MFD_CLOEXEC | MFD_ALLOW_SEALING);
     require(ftruncate(fd, (off_t)size) == 0 && fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK) == 0,
@@ -45,11 +56,10 @@ static bool ask(struct vi_rig *rig, struct application *application,
 }
 
 static void start(struct vi_rig *rig, struct application *application) {
-    char contents[VI_MEMORY_SIZE];
     application->arena = create_memory(NV_VI_ARENA_SIZE);
-    application->memory = create_memory(sizeof contents);
-    require(write(application->memory, memset(contents, UNTOUCHED, sizeof contents),
-                  sizeof contents) == sizeof contents,
+    application->memory = create_memory(VI_MEMORY_SIZE);
+    require(write(application->memory, first_contents(rig, application), VI_MEMORY_SIZE) ==
+                VI_MEMORY_SIZE,
             "cannot fill a memfd");
     const struct nv_vi_request requests[] = {
         {NV_VI_HELLO, .number = NV_VI_VERSION},
@@ -85,15 +95,14 @@ void vi_rig_destroy(struct vi_rig *rig) {
         struct application *application = &rig->applications[i];
         leave(application);
         uint8_t contents[VI_MEMORY_SIZE];
-        uint8_t untouched[VI_MEMORY_SIZE];
+        const uint8_t *untouched = first_contents(rig, application);
         require(pread(application->memory, contents, sizeof contents, 0) == sizeof contents,
                 "cannot read a memfd");
-        memset(untouched, UNTOUCHED, sizeof untouched);
         const bool *map = application->is_writable;
         for (size_t at = 0, end; at < VI_MEMORY_SIZE; at = end) {
             const bool *change = memchr(map + at, !map[at], VI_MEMORY_SIZE - at);
             end = change ? (size_t)(change - map) : VI_MEMORY_SIZE;
-            require(map[at] || memcmp(contents + at, untouched, end - at) == 0,
+            require(map[at] || memcmp(contents + at, untouched + at, end - at) == 0,
                     "memory from %zu to %zu was written without a right", at, end);
         }
         close(application->arena);

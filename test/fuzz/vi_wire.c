@@ -19,6 +19,12 @@ enum {
     CARRIED_ROUNDS = 16,
 };
 
+/* An input's first byte. */
+enum {
+    AS_PEERS = 1 << 0,
+    UNCONNECTED = 1 << 1,
+};
+
 /* An action's first byte has its kind in the low three bits, then the side, and then a number. */
 enum action {
     APPLY,  /* an action of vi_rig.c follows */
@@ -120,6 +126,15 @@ static void carry(void) {
     }
 }
 
+/* The first datagram is lost to ARP, so this takes time. */
+static void complete_handshake(void) {
+    for (int tries = 0; rig.nic.counters.connected < NV_COUNT(sides); tries++) {
+        require(tries < CARRIED_ROUNDS, "the VIs do not connect");
+        now += NV_NANOSECONDS / 20;
+        carry();
+    }
+}
+
 static void act(struct span *script) {
     uint8_t action = take_byte(script);
     struct side *side = &sides[!!(action & SECOND_SIDE)];
@@ -160,9 +175,12 @@ void fuzz_vi_wire(struct span input) {
     nv_vi_set_providers(&rig.nic,
                         (struct nv_vi_provider *[]){&sides[0].provider, &sides[1].provider},
                         NV_COUNT(sides));
-    bool are_peers = take_byte(&input) % 2;
+    uint8_t start = take_byte(&input);
+    bool are_peers = start & AS_PEERS;
     vi_rig_connect(&rig, 1, "a@192.0.2.1", are_peers ? NETVM_VI_PEER : NETVM_VI_SERVER);
     vi_rig_connect(&rig, 0, "a@192.0.2.2", are_peers ? NETVM_VI_PEER : NETVM_VI_CLIENT);
+    if (!(start & UNCONNECTED))
+        complete_handshake();
     while (input.size)
         act(&input);
     carry();
