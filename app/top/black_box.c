@@ -24,7 +24,7 @@ struct black_box {
     struct source source;
     struct target target;
     const char *map_path;
-    struct nv_map map;
+    struct nv_load_map map;
     double interval, scanned_at;
     polling_threads chosen;
     watcher_list watchers;
@@ -205,7 +205,7 @@ static void close_black_box(struct source *source) {
         free_watcher(*watcher);
     free(box->watchers.items);
     free(box->chosen.items);
-    nv_map_free(&box->map);
+    nv_load_map_free(&box->map);
     target_free(&box->target);
     free(box);
 }
@@ -213,7 +213,7 @@ static void close_black_box(struct source *source) {
 static bool load_map(struct black_box *box, struct nv_error *error) {
     struct nv_sampler_request request = {.source = box->target.source,
                                          .events = &box->target.events};
-    return nv_map_load(box->map_path, &box->map, error) &&
+    return nv_load_map_read(box->map_path, &box->map, error) &&
            (nv_estimator_check(&box->map, &request, error) ||
             nv_fail_in(error, "%s", box->map_path));
 }

@@ -155,14 +155,14 @@ static void scan(struct target *target) {
     target->scanned = found;
 }
 
-static bool is_meant(const struct nv_map *map, const struct polling_thread *thread) {
+static bool is_meant(const struct nv_load_map *map, const struct polling_thread *thread) {
     struct nv_code_file program;
     struct nv_error ignored;
     return map && nv_code_program(thread->id, &program, &ignored) &&
            nv_code_files_find(&map->programs, program.id) >= 0;
 }
 
-static struct polling_thread thread_on(const struct target *target, const struct nv_map *map,
+static struct polling_thread thread_on(const struct target *target, const struct nv_load_map *map,
                                        int cpu) {
     struct polling_thread best = {.cpu = cpu};
     int best_merit = 0;
@@ -200,8 +200,8 @@ static bool process_lives(struct target *target, struct nv_error *error) {
     return started < target->pid_started || nv_fail(error, "process %d has ended", target->pid);
 }
 
-bool target_find_threads(struct target *target, const struct nv_map *map, polling_threads *chosen,
-                         struct nv_error *error) {
+bool target_find_threads(struct target *target, const struct nv_load_map *map,
+                         polling_threads *chosen, struct nv_error *error) {
     if (!target->scanned.count) {
         scan(target);
         nv_sleep_microseconds(FIRST_LOOK_MICROSECONDS);

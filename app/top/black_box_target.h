@@ -36,8 +36,8 @@ bool target_parse(struct target *target, const struct command *command,
  * Of several on a CPU, one that `map` (which may be NULL) is meant for comes first. The first call
  * takes a moment, to see which threads run. Fails if the process of --pid has ended.
  */
-bool target_find_threads(struct target *target, const struct nv_map *map, polling_threads *chosen,
-                         struct nv_error *error);
+bool target_find_threads(struct target *target, const struct nv_load_map *map,
+                         polling_threads *chosen, struct nv_error *error);
 
 struct nv_sampler_request target_request(const struct target *target,
                                          const struct polling_thread *thread, double interval);

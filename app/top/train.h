@@ -69,7 +69,7 @@ struct profile_name {
 
 /* One or more recordings. */
 struct recordings {
-    struct nv_map map; /* all but its formulas and ranks */
+    struct nv_load_map map; /* all but its formulas and ranks */
     struct profile_name events[NV_MAX_EVENTS];
     uint32_t event_count;
     NV_VECTOR(struct profile_name) profiles;

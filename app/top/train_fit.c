@@ -146,7 +146,7 @@ static void extend(struct fitter *fitter, struct choice choice) {
 }
 
 static void add_formula(struct fitter *fitter, const struct choice *choice) {
-    struct nv_map *map = &fitter->data.map;
+    struct nv_load_map *map = &fitter->data.map;
     double weights[NV_MAX_TERMS];
     nv_regression_solve(&fitter->views[WHOLE].sums, choice->columns, choice->count, weights);
     struct nv_formula *formula = &map->formulas[map->count++];
@@ -163,7 +163,7 @@ static void add_formula(struct fitter *fitter, const struct choice *choice) {
 }
 
 /* Updating a library that the polling thread never runs should not void the map. */
-static void drop_idle_files(struct nv_map *map) {
+static void drop_idle_files(struct nv_load_map *map) {
     nv_each (region, &map->ranks.regions)
         map->files.items[region->file].mapped = true;
     nv_each (file, &map->files)
@@ -215,7 +215,7 @@ static bool fit(struct fitter *fitter, struct nv_error *error) {
 
 static bool plot(const struct fitter *fitter, const char *path, struct nv_error *error) {
     static const struct nv_plot_point diagonal[] = {{0, 0}, {100, 100}};
-    const struct nv_map *map = &fitter->data.map;
+    const struct nv_load_map *map = &fitter->data.map;
     size_t count = fitter->data.windows.count;
     struct nv_plot_point *points = calloc(count * NV_MAX_INPUTS, sizeof *points);
     if (!points)
@@ -242,7 +242,7 @@ static bool plot(const struct fitter *fitter, const char *path, struct nv_error 
 }
 
 static void print_results(const struct fitter *fitter) {
-    const struct nv_map *map = &fitter->data.map;
+    const struct nv_load_map *map = &fitter->data.map;
     printf("%u windows of %g s; the error is the mean in points on %s held back in turn\n",
            fitter->data.windows.count, map->interval,
            folds_by_profile(fitter) ? "profiles" : "windows");
@@ -293,7 +293,7 @@ static int fit_main(const struct command *command, int argc, char **argv) {
     for (int i = optind; done && i < argc; i++)
         done = recordings_add(&fitter.data, argv[i], &error);
     done = done && check_data(&fitter.data, &error) && fit(&fitter, &error) &&
-           nv_map_save(map_path, &fitter.data.map, &error) &&
+           nv_load_map_write(map_path, &fitter.data.map, &error) &&
            (!plot_path || plot(&fitter, plot_path, &error));
     if (done && strcmp(map_path, "-") != 0 && (!plot_path || strcmp(plot_path, "-") != 0))
         print_results(&fitter);

@@ -77,7 +77,7 @@ static bool read_events(struct recordings *all, const json_t *header, bool first
 
 static bool read_header(struct recordings *all, const json_t *header, struct nv_error *error) {
     static const char *const required[] = {"cpu", "programs", "source", "interval", NULL};
-    struct nv_map *map = &all->map;
+    struct nv_load_map *map = &all->map;
     bool first = !map->programs.count;
     char cpu[NV_NAME_SIZE];
     int source = 0;
@@ -193,5 +193,5 @@ void recordings_free(struct recordings *recordings) {
         free(entry->window.regions.items);
     free(recordings->windows.items);
     free(recordings->profiles.items);
-    nv_map_free(&recordings->map);
+    nv_load_map_free(&recordings->map);
 }

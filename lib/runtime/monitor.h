@@ -15,7 +15,7 @@ struct nv_sampled_lcore {
 };
 
 struct nv_sampling {
-    struct nv_map map;
+    struct nv_load_map map;
     double interval, last_read;
     struct nv_sampled_lcore *lcores[NV_MAX_LCORES];
 };

@@ -31,7 +31,7 @@ bool nv_sampling_open(struct nv_sampling *sampling, const struct nv_pipeline *pi
     if (!options->events && !options->map_path)
         return true;
     if ((options->events && !nv_events_parse(options->events, &events, error)) ||
-        (options->map_path && !nv_map_load(options->map_path, &sampling->map, error)))
+        (options->map_path && !nv_load_map_read(options->map_path, &sampling->map, error)))
         return false;
     sampling->interval =
         NV_MIN(NV_MAX(sampling->map.interval, SHORTEST_INTERVAL), LONGEST_INTERVAL);
@@ -74,5 +74,5 @@ void nv_sampling_close(struct nv_sampling *sampling) {
             nv_estimator_close(&sampling->lcores[number]->estimator);
         free(sampling->lcores[number]);
     }
-    nv_map_free(&sampling->map);
+    nv_load_map_free(&sampling->map);
 }

@@ -11,7 +11,7 @@ static const double most_unseen = 0.3;
 /* Noise and overload take an estimate a little past 0 or 100; further, the map does not fit. */
 static const double most_out_of_range = 50;
 
-bool nv_estimator_check(const struct nv_map *map, const struct nv_sampler_request *request,
+bool nv_estimator_check(const struct nv_load_map *map, const struct nv_sampler_request *request,
                         struct nv_error *error) {
     char cpu[NV_NAME_SIZE];
     nv_processor_model(&nv_this_processor, cpu);
@@ -23,15 +23,15 @@ bool nv_estimator_check(const struct nv_map *map, const struct nv_sampler_reques
         return nv_fail(error, "the map was trained on %s, which %s does not give",
                        map->is_cpu_clock ? "cpu-clock samples" : "hardware events",
                        nv_sampler_source_names[request->source]);
-    return nv_map_choose(map, request->events, error) != NULL;
+    return nv_load_map_choose(map, request->events, error) != NULL;
 }
 
-static bool check_program(const struct nv_map *map, pid_t thread, struct nv_error *error) {
+static bool check_program(const struct nv_load_map *map, pid_t thread, struct nv_error *error) {
     struct nv_code_file program;
     if (!nv_code_program(thread, &program, error))
         return false;
     const struct nv_code_file *trained = map->programs.items;
-    return nv_map_covers(map, &program) ||
+    return nv_load_map_covers(map, &program) ||
            nv_fail(error, "the map is for another binary: %s (%.12s), and this is %s (%.12s)",
                    trained->name, trained->id, program.name, program.id);
 }
@@ -66,12 +66,12 @@ static bool find_events(struct nv_estimator *estimator, struct nv_error *error) 
     return true;
 }
 
-bool nv_estimator_open(struct nv_estimator *estimator, const struct nv_map *map,
+bool nv_estimator_open(struct nv_estimator *estimator, const struct nv_load_map *map,
                        const struct nv_sampler_request *request, struct nv_error *error) {
     *estimator = (struct nv_estimator){.map = map};
     if (!nv_estimator_check(map, request, error) || !check_program(map, request->thread, error))
         return false;
-    estimator->formula = nv_map_choose(map, request->events, error);
+    estimator->formula = nv_load_map_choose(map, request->events, error);
     if (request->events)
         estimator->events = *request->events;
     if (!map->is_cpu_clock && !find_events(estimator, error))

@@ -33,7 +33,7 @@ double nv_ranks_apply(const struct nv_ranks *ranks, const struct nv_window *wind
     return unseen * share;
 }
 
-static bool read_input(const struct nv_map *map, const json_t *object, struct nv_input *input,
+static bool read_input(const struct nv_load_map *map, const json_t *object, struct nv_input *input,
                        struct nv_error *error) {
     const char *const keys[] = {map->is_cpu_clock ? "from_rank" : "event", "weight", NULL};
     return nv_stored_require(object, keys, error) && nv_json_check_keys(object, keys, error) &&
@@ -53,8 +53,8 @@ static bool read_short_list(const json_t *object, const char *key, json_t **list
     return true;
 }
 
-static bool read_formula(const struct nv_map *map, const json_t *object, struct nv_formula *formula,
-                         struct nv_error *error) {
+static bool read_formula(const struct nv_load_map *map, const json_t *object,
+                         struct nv_formula *formula, struct nv_error *error) {
     static const char *const keys[] = {"inputs", "constant", "error", NULL};
     json_t *inputs = NULL;
     if (!nv_stored_require(object, keys, error) || !nv_json_check_keys(object, keys, error) ||
@@ -69,7 +69,7 @@ static bool read_formula(const struct nv_map *map, const json_t *object, struct 
     return true;
 }
 
-static bool read_ranks(const json_t *root, struct nv_map *map, struct nv_error *error) {
+static bool read_ranks(const json_t *root, struct nv_load_map *map, struct nv_error *error) {
     static const char *const required[] = {"files", "ranks", "unseen_rank", NULL};
     return nv_stored_require(root, required, error) &&
            nv_stored_read_files(root, "files", &map->files, error) &&
@@ -78,7 +78,7 @@ static bool read_ranks(const json_t *root, struct nv_map *map, struct nv_error *
            nv_json_u32(root, "unseen_rank", 0, NV_RANKS - 1, &map->ranks.otherwise, error);
 }
 
-static bool read_map(const json_t *root, struct nv_map *map, struct nv_error *error) {
+static bool read_map(const json_t *root, struct nv_load_map *map, struct nv_error *error) {
     static const char *const keys[] = {"format",    "version", "cpu",         "programs",
                                        "universal", "inputs",  "interval",    "estimators",
                                        "files",     "ranks",   "unseen_rank", NULL};
@@ -103,15 +103,15 @@ static bool read_map(const json_t *root, struct nv_map *map, struct nv_error *er
     return !map->is_cpu_clock || read_ranks(root, map, error);
 }
 
-bool nv_map_load(const char *path, struct nv_map *map, struct nv_error *error) {
-    *map = (struct nv_map){0};
+bool nv_load_map_read(const char *path, struct nv_load_map *map, struct nv_error *error) {
+    *map = (struct nv_load_map){0};
     json_t *root = nv_json_load(path, error);
     bool loaded = root && (read_map(root, map, error) || nv_fail_in(error, "%s", path));
     json_decref(root);
     return loaded;
 }
 
-static json_t *formula_json(const struct nv_map *map, const struct nv_formula *formula) {
+static json_t *formula_json(const struct nv_load_map *map, const struct nv_formula *formula) {
     json_t *inputs = json_array();
     for (const struct nv_input *in = formula->inputs; in < formula->inputs + formula->count; in++)
         json_array_append_new(
@@ -122,7 +122,7 @@ static json_t *formula_json(const struct nv_map *map, const struct nv_formula *f
                      "inputs", inputs);
 }
 
-static json_t *map_json(const struct nv_map *map) {
+static json_t *map_json(const struct nv_load_map *map) {
     json_t *formulas = json_array();
     for (uint32_t i = 0; i < map->count; i++)
         json_array_append_new(formulas, formula_json(map, &map->formulas[i]));
@@ -145,7 +145,7 @@ static json_t *map_json(const struct nv_map *map) {
 }
 
 /* A line for each key keeps the long list of ranks out of a reader's way. */
-bool nv_map_save(const char *path, const struct nv_map *map, struct nv_error *error) {
+bool nv_load_map_write(const char *path, const struct nv_load_map *map, struct nv_error *error) {
     json_t *root = map_json(map);
     nv_buffer text = {.failed = !root};
     const char *key;
@@ -164,11 +164,11 @@ bool nv_map_save(const char *path, const struct nv_map *map, struct nv_error *er
     return saved;
 }
 
-void nv_map_free(struct nv_map *map) {
+void nv_load_map_free(struct nv_load_map *map) {
     free(map->programs.items);
     free(map->files.items);
     free(map->ranks.regions.items);
-    *map = (struct nv_map){0};
+    *map = (struct nv_load_map){0};
 }
 
 static bool uses_only(const struct nv_formula *formula, const struct nv_events *events) {
@@ -182,8 +182,9 @@ static bool uses_only(const struct nv_formula *formula, const struct nv_events *
     return true;
 }
 
-const struct nv_formula *nv_map_choose(const struct nv_map *map, const struct nv_events *events,
-                                       struct nv_error *error) {
+const struct nv_formula *nv_load_map_choose(const struct nv_load_map *map,
+                                            const struct nv_events *events,
+                                            struct nv_error *error) {
     bool restricted = events && events->count;
     if (restricted && map->is_cpu_clock) {
         nv_error_set(error, "the map was trained on cpu-clock samples, and uses no events");
@@ -207,7 +208,7 @@ const struct nv_formula *nv_map_choose(const struct nv_map *map, const struct nv
     return NULL;
 }
 
-bool nv_map_covers(const struct nv_map *map, const struct nv_code_file *program) {
+bool nv_load_map_covers(const struct nv_load_map *map, const struct nv_code_file *program) {
     /* Ranks mean nothing for other code, even if the map was fitted to several functions. */
     return (map->universal && !map->is_cpu_clock) ||
            nv_code_files_find(&map->programs, program->id) >= 0;

@@ -32,7 +32,7 @@ struct nv_ranks {
 double nv_ranks_apply(const struct nv_ranks *ranks, const struct nv_window *window,
                       double from_rank[NV_RANKS]);
 
-struct nv_map {
+struct nv_load_map {
     char cpu[NV_NAME_SIZE];
     bool is_cpu_clock;
     bool universal;
@@ -45,13 +45,13 @@ struct nv_map {
 };
 
 /* Errors start with the path. Free the map even after a failure. */
-bool nv_map_load(const char *path, struct nv_map *map, struct nv_error *error);
-bool nv_map_save(const char *path, const struct nv_map *map, struct nv_error *error);
-void nv_map_free(struct nv_map *map);
+bool nv_load_map_read(const char *path, struct nv_load_map *map, struct nv_error *error);
+bool nv_load_map_write(const char *path, const struct nv_load_map *map, struct nv_error *error);
+void nv_load_map_free(struct nv_load_map *map);
 
 /* The formula with the least error; if `events` has any, among those that use no other. */
-const struct nv_formula *nv_map_choose(const struct nv_map *map, const struct nv_events *events,
-                                       struct nv_error *error);
+const struct nv_formula *nv_load_map_choose(const struct nv_load_map *map,
+                                            const struct nv_events *events, struct nv_error *error);
 
 /* Whether the map is meant for this program. */
-bool nv_map_covers(const struct nv_map *map, const struct nv_code_file *program);
+bool nv_load_map_covers(const struct nv_load_map *map, const struct nv_code_file *program);

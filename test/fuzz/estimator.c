@@ -5,16 +5,17 @@
 #include <math.h>
 #include <stdlib.h>
 
-static void use_map(const struct nv_map *map) {
+static void use_map(const struct nv_load_map *map) {
     struct nv_error error;
-    require(nv_map_choose(map, NULL, &error), "%s", error.message);
+    require(nv_load_map_choose(map, NULL, &error), "%s", error.message);
     double from_rank[NV_RANKS];
     const struct nv_window window = {.running = 1, .regions = map->ranks.regions};
     require(isfinite(nv_ranks_apply(&map->ranks, &window, from_rank)), "a share is no number");
-    struct nv_map copy;
-    require(nv_map_save("copy.map", map, &error) && nv_map_load("copy.map", &copy, &error), "%s",
-            error.message);
-    nv_map_free(&copy);
+    struct nv_load_map copy;
+    require(nv_load_map_write("copy.map", map, &error) &&
+                nv_load_map_read("copy.map", &copy, &error),
+            "%s", error.message);
+    nv_load_map_free(&copy);
 }
 
 static void use_recording(const struct recordings *recordings) {
@@ -32,12 +33,12 @@ static void use_recording(const struct recordings *recordings) {
 void fuzz_estimator(struct span input) {
     put_file("input", input);
     struct nv_error error = {0};
-    struct nv_map map;
-    if (nv_map_load("input", &map, &error))
+    struct nv_load_map map;
+    if (nv_load_map_read("input", &map, &error))
         use_map(&map);
     else
         check_refusal(&error);
-    nv_map_free(&map);
+    nv_load_map_free(&map);
     struct recordings recordings = {0};
     if (recordings_add(&recordings, "input", &error))
         use_recording(&recordings);
