@@ -104,8 +104,8 @@ static NV_ALWAYS_INLINE uint32_t poll_source(struct nv_worker *worker, struct nv
 }
 
 static uint32_t poll_live(struct nv_worker *worker) {
-    /* Rings and queues are served one burst a round, and must keep up with what feeds them. */
-    bool may_race = !worker->rings.count && !worker->pullers.count;
+    /* Another input may carry the answers to this one, or its packets, and must keep up with it. */
+    bool may_race = worker->sources.count == 1 && !worker->rings.count && !worker->pullers.count;
     uint32_t count = 0;
     nv_each (source, &worker->sources) {
         bool races = may_race && nv_is_racing(&worker->watch, &source->meter);
