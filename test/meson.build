@@ -44,6 +44,9 @@ endif
 
 executable('vi_client', 'e2e/vi_client.c', include_directories: lib_include, dependencies: vi_client)
 
+# Its test builds it; this gives clang-tidy its flags.
+shared_module('flow_mock', 'e2e/flow_mock.c', dependencies: dpdk, build_by_default: false)
+
 subdir('coprocessors')
 foreach name : coprocessor_tests
   executable(

@@ -57,7 +57,7 @@ SEC("xdp") int count_down(struct xdp_md *context) {
     return finish(context, runs);
 }
 
-SEC("xdp") int leaf(struct xdp_md *context) {
+SEC("xdp") int leaf(struct xdp_md *context __attribute__((unused))) {
     return XDP_TX;
 }
 
