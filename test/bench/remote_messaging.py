@@ -61,7 +61,7 @@ def row(unit: str, test: str, count: int, pattern: str) -> Row:
         raise WrongResult("it needs two CPUs")
     with runtime("server"), runtime("client"):
         median = statistics.median(measure(test, count, pattern) for _ in range(RUNS))
-    return Row("none", unit, median, None, None, 0)
+    return Row("none", unit, median, None, None, None)
 
 
 BENCHMARKS = {"remote-latency": lambda: row("us", "ping", 2000, r"median ([\d.]+)"),
