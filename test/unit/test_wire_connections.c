@@ -1,4 +1,5 @@
 /* How connections between runtimes begin, wait and end, on a simulated link and clock. */
+#include "vi/wire/format.h"
 #include "wire_rig.h"
 
 #include <string.h>
@@ -78,6 +79,88 @@ static void a_server_learns_that_its_caller_gave_up(void **state) {
     rig_disconnect(NEAR);
     rig_run(rig, 10 * MILLISECOND);
     assert_int_equal(FAR->ending, NETVM_VI_DISCONNECTED);
+}
+
+static void lose_an_accept(struct rig *rig, struct flight *flight) {
+    if (flight->bytes[NV_WIRE_WRAPPING + 1] != NV_WIRE_ACCEPT)
+        return;
+    flight->size = 1;
+    rig->meddle = NULL;
+}
+
+/* The caller has waited so long that its calls are further apart than the server's timeout. */
+static void accept_in_vain(struct rig *rig) {
+    rig->sides[1].settings.timeout = 100 * MILLISECOND;
+    rig_restart(rig, 1);
+    rig_dial(rig, 0, 0, "name", NETVM_VI_CLIENT);
+    rig_run(rig, 500 * MILLISECOND);
+    rig->meddle = lose_an_accept;
+    rig_dial(rig, 1, 0, "name", NETVM_VI_SERVER);
+    RIG_UNTIL(rig, !rig->meddle);
+}
+
+static void a_lost_accept_breaks_no_link(void **state) {
+    struct rig *rig = *state;
+    accept_in_vain(rig);
+    rig_run(rig, 500 * MILLISECOND);
+    assert_true(NEAR->is_connected && FAR->is_connected);
+    assert_int_equal(rig_frames(rig, 0, NV_WIRE_DUPLICATE), 0);
+}
+
+static void a_lost_accept_does_not_hide_that_the_caller_gave_up(void **state) {
+    struct rig *rig = *state;
+    accept_in_vain(rig);
+    rig_disconnect(NEAR);
+    RIG_UNTIL(rig, !FAR->is_connected);
+    assert_int_equal(FAR->ending, NETVM_VI_DISCONNECTED);
+}
+
+static void a_server_cannot_wait_for_a_host_that_is_no_peer(void **state) {
+    struct rig *rig = *state;
+    static const char *const hosts[] = {"192.0.2.3", "192.0.2.1", "192.0.2.02", "second", "::1"};
+    for (size_t i = 0; i < NV_COUNT(hosts); i++) {
+        const struct nv_vi_call call = {NEAR, "name", hosts[i], NETVM_VI_SERVER};
+        assert_int_equal(nv_wire_dial(rig->sides[0].endpoint, &call, &NEAR->link), NV_VI_REFUSE);
+    }
+}
+
+static void requests_and_results_take_turns(void **state) {
+    struct rig *rig = *state;
+    rig_connect(rig, 0);
+    for (int i = 0; i < 200; i++)
+        post(rig, FAR, NETVM_VI_READ, 20000);
+    RIG_UNTIL(rig, FAR->sends.completed >= 10);
+    post(rig, NEAR, NETVM_VI_WRITE, 8);
+    await_sends(rig);
+    assert_in_range(FAR->sends.completed, 10, 40);
+    for (int i = 0; i < 400; i++)
+        post(rig, NEAR, NETVM_VI_WRITE, 20000);
+    RIG_UNTIL(rig, FAR->sends.completed == FAR->sends.posted);
+    assert_in_range(NEAR->sends.completed, 100, 250);
+}
+
+static uint32_t datagrams_on_link(const struct rig *rig, uint32_t to) {
+    uint32_t count = 0;
+    for (uint32_t i = 0; i < rig->on_link; i++)
+        count += rig->link[i].to == to;
+    return count;
+}
+
+static void descriptors_and_datagrams_on_the_way_are_limited(void **state) {
+    struct rig *rig = *state;
+    rig_connect(rig, 0);
+    rig->delay = 2 * MILLISECOND;
+    for (int i = 0; i < 200; i++)
+        post(rig, NEAR, NETVM_VI_WRITE, 10000);
+    uint32_t descriptors = 0;
+    uint32_t datagrams = 0;
+    for (int step = 0; step < 10000 && NEAR->sends.completed < NEAR->sends.posted; step++) {
+        rig_step(rig);
+        descriptors = NV_MAX(descriptors, NEAR->sends.taken - NEAR->sends.completed);
+        datagrams = NV_MAX(datagrams, datagrams_on_link(rig, 1));
+    }
+    assert_int_equal(descriptors, 64);
+    assert_int_equal(datagrams, 256);
 }
 
 static void a_send_waits_off_the_wire_for_a_receive(void **state) {
@@ -244,6 +327,11 @@ int main(void) {
         TEST(either_end_may_come_first_and_hang_up),
         TEST(names_and_roles_must_match),
         TEST(a_server_learns_that_its_caller_gave_up),
+        TEST(a_lost_accept_breaks_no_link),
+        TEST(a_lost_accept_does_not_hide_that_the_caller_gave_up),
+        TEST(a_server_cannot_wait_for_a_host_that_is_no_peer),
+        TEST(requests_and_results_take_turns),
+        TEST(descriptors_and_datagrams_on_the_way_are_limited),
         TEST(a_send_waits_off_the_wire_for_a_receive),
         TEST(an_idle_link_lasts_and_a_cut_one_breaks_in_time),
         TEST(a_path_that_passes_only_small_frames_is_broken),

@@ -9,7 +9,8 @@
 #define NV_WIRE_NEVER UINT64_MAX
 
 enum {
-    NV_WIRE_REPLIES = 64
+    NV_WIRE_REPLIES = 64,
+    NV_WIRE_CHAINS = 4096,
 };
 
 enum nv_wire_state {
@@ -20,17 +21,22 @@ enum nv_wire_state {
     NV_WIRE_CLOSED, /* it answers late datagrams until its place is needed */
 };
 
+TAILQ_HEAD(nv_wire_chain, nv_wire_connection);
+
 struct nv_wire_connection {
     struct nv_vi_link link;
     struct nv_wire_endpoint *endpoint;
     STAILQ_ENTRY(nv_wire_connection) in_line, in_closed;
     bool is_in_line;
+    struct nv_wire_chain *chain; /* or NULL */
+    TAILQ_ENTRY(nv_wire_connection) in_chain;
     /* The rest is cleared when the place is used again. */
     enum nv_wire_state state;
     uint16_t number, far_number;
     uint32_t peer;
     uint64_t key, far_key;
-    bool owes_word; /* the CONNECT, ACCEPT or CLOSE of its state */
+    bool owes_word;    /* the CONNECT, ACCEPT or CLOSE of its state */
+    bool is_confirmed; /* the far end has the ACCEPT, or sent it */
     uint8_t word_flags;
     uint8_t attempts; /* at that word, or at a probe */
     uint64_t heard_at, probe_at, closed_at;
@@ -55,10 +61,10 @@ struct nv_wire_endpoint {
     } replies[NV_WIRE_REPLIES];
     /* What a CONNECT from each peer must carry, and what one to it must. */
     uint64_t tokens[NV_WIRE_MAX_PEERS], far_tokens[NV_WIRE_MAX_PEERS];
-    /* Apart from the connections, so that they are quick to search. */
+    /* Where a CONNECT finds its connection: by the far key, or by the name that is awaited. */
+    struct nv_wire_chain chains[NV_WIRE_CHAINS];
     uint32_t high_water;
-    uint64_t due[NV_WIRE_MAX_CONNECTIONS];
-    uint32_t marks[NV_WIRE_MAX_CONNECTIONS]; /* from the far key, or an awaited name */
+    uint64_t due[NV_WIRE_MAX_CONNECTIONS]; /* apart from the connections, to be quick to search */
     struct nv_wire_connection connections[NV_WIRE_MAX_CONNECTIONS];
 };
 

@@ -35,6 +35,8 @@ struct nv_wire_endpoint *nv_wire_create(const struct nv_wire_settings *settings,
     endpoint->provider = provider;
     STAILQ_INIT(&endpoint->line);
     STAILQ_INIT(&endpoint->closed);
+    for (uint32_t i = 0; i < NV_WIRE_CHAINS; i++)
+        TAILQ_INIT(&endpoint->chains[i]);
     nv_wire_station_start(&endpoint->station, &endpoint->settings);
     return endpoint;
 }
@@ -96,6 +98,7 @@ static enum nv_wire_verdict take_established(struct nv_wire_connection *connecti
     if (datagram->kind <= NV_WIRE_ACCEPT)
         return NV_WIRE_DUPLICATE;
     connection->heard_at = now;
+    connection->is_confirmed = true;
     enum nv_wire_verdict verdict = nv_wire_stream_take(&connection->stream, datagram, now);
     if (datagram->kind == NV_WIRE_CLOSE)
         nv_wire_close(connection, datagram->flags & NV_WIRE_BROKEN ? NETVM_VI_LINK_BROKEN
@@ -182,6 +185,7 @@ static void run_timers(struct nv_wire_connection *connection, uint64_t now) {
         if (connection->probe_at > connection->heard_at + timeout / QUIET_SHARE)
             nv_wire_doubt(&endpoint->station, connection->peer);
         connection->probe_at = now + timeout / PROBE_SHARE;
+        connection->owes_word |= !connection->is_confirmed;
         stream->wants_ack = true;
     }
     if (connection->retry_at && now >= connection->retry_at) {

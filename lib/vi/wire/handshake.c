@@ -19,6 +19,24 @@ void nv_wire_owe_word(struct nv_wire_connection *connection) {
     nv_wire_line_up(connection);
 }
 
+/* Takes it out of any other chain. */
+static void link_into(struct nv_wire_chain *chain, struct nv_wire_connection *connection) {
+    if (connection->chain)
+        TAILQ_REMOVE(connection->chain, connection, in_chain);
+    connection->chain = chain;
+    if (chain)
+        TAILQ_INSERT_TAIL(chain, connection, in_chain);
+}
+
+static struct nv_wire_chain *chain_of_key(struct nv_wire_endpoint *endpoint, uint64_t far_key) {
+    return &endpoint->chains[far_key % NV_WIRE_CHAINS];
+}
+
+static struct nv_wire_chain *chain_of_name(struct nv_wire_endpoint *endpoint, uint32_t peer,
+                                           const char *name) {
+    return chain_of_key(endpoint, nv_crc32c(name, strlen(name)) + peer);
+}
+
 /* A closed connection is remembered for as long as its far end may still ask, if there is room. */
 static struct nv_wire_connection *find_place(struct nv_wire_endpoint *endpoint) {
     struct nv_wire_connection *oldest = STAILQ_FIRST(&endpoint->closed);
@@ -37,6 +55,7 @@ static struct nv_wire_connection *allocate(struct nv_wire_endpoint *endpoint, ui
         getrandom(&key, sizeof key, GRND_NONBLOCK) == sizeof key ? find_place(endpoint) : NULL;
     if (!connection)
         return NULL;
+    link_into(NULL, connection);
     memset((char *)connection + offsetof(struct nv_wire_connection, state), 0,
            offsetof(struct nv_wire_connection, stream) -
                offsetof(struct nv_wire_connection, state));
@@ -49,19 +68,17 @@ static struct nv_wire_connection *allocate(struct nv_wire_endpoint *endpoint, ui
     return connection;
 }
 
-static uint32_t mark_of_name(const char *name) {
-    return nv_crc32c(name, strlen(name));
-}
-
 enum nv_vi_answer nv_wire_dial(struct nv_wire_endpoint *endpoint, const struct nv_vi_call *call,
                                struct nv_vi_link **link) {
     struct in_addr host;
-    if (!call->host || inet_pton(AF_INET, call->host, &host) != 1)
+    if (!call->host)
         return NV_VI_NOT_MINE;
-    const int peer = nv_wire_find_peer(&endpoint->settings, ntohl(host.s_addr));
-    if (call->role == NETVM_VI_SERVER)
-        return peer < 0 ? NV_VI_REFUSE : NV_VI_NOT_MINE;
+    const int peer = inet_pton(AF_INET, call->host, &host) == 1
+                         ? nv_wire_find_peer(&endpoint->settings, ntohl(host.s_addr))
+                         : -1;
     if (peer < 0)
+        return NV_VI_REFUSE;
+    if (call->role == NETVM_VI_SERVER)
         return NV_VI_NOT_MINE;
     struct nv_wire_connection *connection = allocate(endpoint, (uint32_t)peer);
     if (!connection)
@@ -72,7 +89,7 @@ enum nv_vi_answer nv_wire_dial(struct nv_wire_endpoint *endpoint, const struct n
     /* Of two peers only the lower address calls, so that calls cannot cross. */
     if (call->role == NETVM_VI_PEER && endpoint->settings.address > ntohl(host.s_addr)) {
         connection->state = NV_WIRE_AWAITING;
-        endpoint->marks[connection->number] = mark_of_name(connection->name);
+        link_into(chain_of_name(endpoint, connection->peer, connection->name), connection);
     } else {
         connection->state = NV_WIRE_CALLING;
         connection->word_flags = call->role == NETVM_VI_PEER ? NV_WIRE_AS_PEER : 0;
@@ -84,7 +101,7 @@ enum nv_vi_answer nv_wire_dial(struct nv_wire_endpoint *endpoint, const struct n
 static void meet(struct nv_wire_connection *connection, const struct nv_wire_datagram *datagram) {
     connection->far_number = datagram->from;
     connection->far_key = datagram->secret;
-    connection->endpoint->marks[connection->number] = (uint32_t)datagram->secret;
+    link_into(chain_of_key(connection->endpoint, datagram->secret), connection);
 }
 
 static void establish(struct nv_wire_connection *connection, struct nv_vi *vi,
@@ -93,11 +110,13 @@ static void establish(struct nv_wire_connection *connection, struct nv_vi *vi,
     meet(connection, datagram);
     connection->state = NV_WIRE_ESTABLISHED;
     connection->heard_at = now;
-    connection->owes_word = datagram->kind == NV_WIRE_CONNECT;
+    connection->is_confirmed = datagram->kind == NV_WIRE_ACCEPT;
+    connection->owes_word = !connection->is_confirmed;
     connection->word_flags = connection->attempts = 0;
     endpoint->counters.events[NV_WIRE_CONNECTIONS]++;
     nv_wire_stream_start(&connection->stream, vi,
                          NV_MIN(datagram->mtu, endpoint->settings.mtu) - NV_WIRE_IP_AND_UDP);
+    connection->stream.owes_ack = true;
     nv_wire_line_up(connection);
     nv_vi_establish(vi, &connection->link);
 }
@@ -105,20 +124,19 @@ static void establish(struct nv_wire_connection *connection, struct nv_vi *vi,
 /* The connection that an earlier copy of the CONNECT made, or else the peer that awaits it. */
 static struct nv_wire_connection *find(struct nv_wire_endpoint *endpoint, uint32_t peer,
                                        const struct nv_wire_datagram *datagram, const char *name) {
-    struct nv_wire_connection *awaiting = NULL;
-    const uint32_t name_mark = mark_of_name(name);
-    for (uint32_t i = 0; i < endpoint->high_water; i++) {
-        struct nv_wire_connection *connection = &endpoint->connections[i];
-        if ((endpoint->marks[i] != (uint32_t)datagram->secret && endpoint->marks[i] != name_mark) ||
-            connection->peer != peer)
-            continue;
-        if (connection->far_key == datagram->secret)
+    struct nv_wire_connection *connection;
+    TAILQ_FOREACH(connection, chain_of_key(endpoint, datagram->secret), in_chain) {
+        if (connection->peer == peer && connection->far_key == datagram->secret)
             return connection;
-        if (!awaiting && connection->state == NV_WIRE_AWAITING &&
-            datagram->flags & NV_WIRE_AS_PEER && strcmp(connection->name, name) == 0)
-            awaiting = connection;
     }
-    return awaiting;
+    if (!(datagram->flags & NV_WIRE_AS_PEER))
+        return NULL;
+    TAILQ_FOREACH(connection, chain_of_name(endpoint, peer, name), in_chain) {
+        if (connection->peer == peer && connection->state == NV_WIRE_AWAITING &&
+            strcmp(connection->name, name) == 0)
+            return connection;
+    }
+    return NULL;
 }
 
 static bool is_sound_offer(const struct nv_wire_datagram *datagram) {
@@ -231,6 +249,8 @@ void nv_wire_close(struct nv_wire_connection *connection, enum netvm_vi_status s
     struct nv_vi *vi = connection->stream.vi;
     endpoint->counters.events[NV_WIRE_BROKEN_LINKS] += status == NETVM_VI_LINK_BROKEN;
     endpoint->due[connection->number] = NV_WIRE_NEVER;
+    if (connection->state == NV_WIRE_AWAITING)
+        link_into(NULL, connection);
     STAILQ_INSERT_TAIL(&endpoint->closed, connection, in_closed);
     connection->closed_at = endpoint->last_tick;
     connection->state = NV_WIRE_CLOSED;

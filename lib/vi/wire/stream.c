@@ -65,8 +65,7 @@ enum nv_wire_verdict nv_wire_stream_take(struct nv_wire_stream *stream,
     return NV_WIRE_TAKEN;
 }
 
-/* It stops at a result that may not have arrived, as all that it passes is taken to be a success.
- */
+/* It stops at a result that may not have arrived, as all that it passes counts as a success. */
 static uint32_t done_count(const struct nv_wire_stream *stream) {
     const struct nv_wire_responder *responder = &stream->responder;
     return responder->acknowledged == responder->made
@@ -93,12 +92,20 @@ static bool has_news(const struct nv_wire_stream *stream) {
            nv_vi_receives_posted(stream->vi) > 2 * known;
 }
 
+/* Requests and results take turns, or a stream of the one would hold up the other for ever. */
+static bool cut(struct nv_wire_stream *stream, struct nv_wire_piece *piece) {
+    if (!(stream->is_requests_turn
+              ? nv_wire_cut_request(stream, piece) || nv_wire_cut_result(stream, piece)
+              : nv_wire_cut_result(stream, piece) || nv_wire_cut_request(stream, piece)))
+        return false;
+    stream->is_requests_turn = piece->is_result;
+    return true;
+}
+
 static const struct nv_wire_piece *next_piece(struct nv_wire_stream *stream) {
     const struct nv_wire_window *window = &stream->window;
     struct nv_wire_piece *piece = &stream->pieces[window->next % NV_WIRE_WINDOW];
-    return nv_wire_window_is_open(window) &&
-                   (window->next != window->fresh || nv_wire_cut_result(stream, piece) ||
-                    nv_wire_cut_request(stream, piece))
+    return nv_wire_window_is_open(window) && (window->next != window->fresh || cut(stream, piece))
                ? piece
                : NULL;
 }

@@ -58,6 +58,7 @@ struct nv_wire_stream {
     uint32_t expected, told_done, told_credit;
     uint8_t echo;
     bool owes_ack, owes_nak, wants_ack;
+    bool is_requests_turn;
     bool has_advanced; /* the far end has made progress; for the owner to clear */
 
     /* Not cleared at the start, so that their pages are touched only as they are needed. */
