@@ -108,9 +108,7 @@ static json_t *report_measurement(struct nv_port *port) {
 
 static void close_port(struct nv_port *port) {
     struct generator *generator = (struct generator *)port;
-    for (void *mbuf; generator->answers && rte_ring_dequeue(generator->answers, &mbuf) == 0;)
-        rte_pktmbuf_free(mbuf);
-    rte_ring_free(generator->answers);
+    nv_ring_destroy(generator->answers);
     nv_feed_release(&generator->feed);
     free(generator);
 }

@@ -104,6 +104,12 @@ struct rte_ring *nv_ring_create(uint32_t size, const struct rte_mempool *near, u
     return ring;
 }
 
+void nv_ring_destroy(struct rte_ring *ring) {
+    for (void *late; ring && rte_ring_sc_dequeue(ring, &late) == 0;)
+        rte_pktmbuf_free(late);
+    rte_ring_free(ring);
+}
+
 struct rte_mbuf *nv_mbuf_alloc(struct rte_mempool *pool, uint32_t length) {
     struct rte_mbuf *head = rte_pktmbuf_alloc(pool);
     if (!head)

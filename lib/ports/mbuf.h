@@ -58,6 +58,18 @@ void nv_pools_free(struct nv_pools *pools);
 /* A ring for exactly `size` packets, on the pool's NUMA node. */
 struct rte_ring *nv_ring_create(uint32_t size, const struct rte_mempool *near, unsigned flags,
                                 struct nv_error *error);
+/* Frees it, with the packets that it still holds. It may be NULL. */
+void nv_ring_destroy(struct rte_ring *ring);
+
+/*
+ * For the sole producer, from an array of its own. DPDK reads the pointers as integers, so the
+ * compiler must be told that the stores to the array are used.
+ */
+static inline uint32_t nv_ring_put(struct rte_ring *ring, struct rte_mbuf **packets,
+                                   uint32_t count) {
+    __asm__ volatile("" : : "r"(packets) : "memory");
+    return rte_ring_sp_enqueue_burst(ring, (void **)packets, count, NULL);
+}
 
 /* A packet of `length` unset bytes, chained if need be, or NULL if the pool has too few. */
 struct rte_mbuf *nv_mbuf_alloc(struct rte_mempool *pool, uint32_t length);

@@ -134,9 +134,7 @@ static void report_totals(struct nv_port *port, struct nv_port_totals *totals) {
 
 static void close_port(struct nv_port *port) {
     struct socket *socket = (struct socket *)port;
-    for (void *late; rte_ring_sc_dequeue(socket->injected, &late) == 0;)
-        rte_pktmbuf_free(late);
-    rte_ring_free(socket->injected);
+    nv_ring_destroy(socket->injected);
     pthread_mutex_destroy(&socket->injecting);
     pthread_mutex_destroy(&socket->reading);
     free(socket);

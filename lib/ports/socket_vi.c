@@ -166,7 +166,7 @@ static uint32_t progress(struct nv_vi_link *link) {
         else if (!work->status)
             break;
     }
-    rte_ring_sp_enqueue_burst(socket->inbound, (void **)packets, made, NULL);
+    nv_ring_put(socket->inbound, packets, made);
     uint32_t done = end - socket->first + socket->is_pulling;
     for (; socket->first < end; socket->first++) {
         const struct nv_vi_work *work = &socket->works[socket->first];
@@ -234,16 +234,10 @@ static void report_totals(struct nv_port *port, struct nv_port_totals *totals) {
     totals->tx_dropped[NV_TX_FULL] = socket->overflow;
 }
 
-static void free_ring(struct rte_ring *ring) {
-    for (void *late; ring && rte_ring_sc_dequeue(ring, &late) == 0;)
-        rte_pktmbuf_free(late);
-    rte_ring_free(ring);
-}
-
 static void close_port(struct nv_port *port) {
     struct vi_socket *socket = (struct vi_socket *)port;
-    free_ring(socket->inbound);
-    free_ring(socket->outbound);
+    nv_ring_destroy(socket->inbound);
+    nv_ring_destroy(socket->outbound);
     free(socket);
 }
 

@@ -58,7 +58,7 @@ static uint32_t make_frames(struct vi_port *port) {
         }
         port->made_bytes += size;
     }
-    return rte_ring_sp_enqueue_burst(port->made, (void **)frames, count, NULL);
+    return nv_ring_put(port->made, frames, count);
 }
 
 static uint32_t poll_wire(struct nv_vi_provider *provider) {
@@ -100,16 +100,10 @@ static void report_totals(struct nv_port *base, struct nv_port_totals *totals) {
     memcpy(totals->wire_events, counters->events, sizeof totals->wire_events);
 }
 
-static void free_ring(struct rte_ring *ring) {
-    for (void *frame; ring && rte_ring_sc_dequeue(ring, &frame) == 0;)
-        rte_pktmbuf_free(frame);
-    rte_ring_free(ring);
-}
-
 static void close_port(struct nv_port *base) {
     struct vi_port *port = (struct vi_port *)base;
-    free_ring(port->arrived);
-    free_ring(port->made);
+    nv_ring_destroy(port->arrived);
+    nv_ring_destroy(port->made);
     if (port->endpoint)
         nv_wire_destroy(port->endpoint);
     free(port);
