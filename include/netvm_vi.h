@@ -6,6 +6,9 @@
  * queues, and one may use each completion queue, which destroying one of its VIs also does. Any
  * thread may make the other calls. A call fails with NULL or a negated status, and
  * netvm_vi_error() says why. A negative `milliseconds` is no limit.
+ *
+ * The structs and numbers here never change. Later versions may add calls, operations, flags and
+ * statuses, so treat a status that you do not know as a failure.
  */
 #ifndef NETVM_VI_H
 #define NETVM_VI_H
@@ -39,7 +42,7 @@ enum netvm_vi_status {
     NETVM_VI_DISCONNECTED,
     NETVM_VI_LINK_BROKEN, /* the other runtime does not answer */
     NETVM_VI_TIMED_OUT,
-    NETVM_VI_REFUSED, /* no such host, or the port has a VI already */
+    NETVM_VI_REFUSED, /* no such host, no room, or the port has a VI already */
     NETVM_VI_LIMIT,
     NETVM_VI_NO_RUNTIME,
 };
@@ -103,7 +106,7 @@ struct netvm_vi_completion {
 
 /* Each VI takes `send_depth` places in one queue, and `receive_depth` + 2 in the other. */
 struct netvm_vi_cq *netvm_vi_cq_create(struct netvm_vi_nic *nic, uint32_t capacity);
-/* Its VIs must be destroyed first. */
+/* Its VIs must be destroyed first. Like the other calls that destroy, it ignores NULL. */
 int netvm_vi_cq_destroy(struct netvm_vi_cq *cq);
 
 /* Both return how many completions they stored. Waiting gives 0 if the time runs out. */

@@ -4,7 +4,6 @@
 #include <fcntl.h>
 #include <pthread.h>
 #include <stdatomic.h>
-#include <stdbool.h>
 #include <stdint.h>
 #include <string.h>
 #include <sys/socket.h>
@@ -65,9 +64,13 @@ void nv_close_warily(int fd) {
     pthread_t thread;
     void *argument = (void *)(intptr_t)fd; /* NOLINT(performance-no-int-to-ptr) */
     bool is_memory = fcntl(fd, F_GET_SEALS) >= 0;
-    if (++closers > MOST_CLOSERS || is_memory ||
-        pthread_create(&thread, NULL, close_slowly, argument) != 0)
+    closers++;
+    if (is_memory || pthread_create(&thread, NULL, close_slowly, argument) != 0)
         close_slowly(argument);
     else
         pthread_detach(thread);
+}
+
+bool nv_is_busy_closing(void) {
+    return closers > MOST_CLOSERS;
 }

@@ -17,8 +17,7 @@ struct nv_extent {
 
 struct netvm_vi_nic {
     int socket;
-    pthread_mutex_t
-        lock; /* for the socket and all the tables; never held while waiting for a peer */
+    pthread_mutex_t lock;    /* for the socket and the tables; not held while awaiting a peer */
     pthread_mutex_t calling; /* held around a callback, which may take it again; before `lock` */
     struct nv_vi_doorbells *doorbells; /* the arena */
     struct nv_extent *pieces;          /* in rising order */

@@ -68,6 +68,8 @@ void nv_client_free_cq(struct netvm_vi_cq *cq) {
 }
 
 int netvm_vi_cq_destroy(struct netvm_vi_cq *cq) {
+    if (!cq)
+        return 0;
     struct netvm_vi_nic *nic = cq->nic;
     pthread_mutex_lock(&nic->lock);
     bool has_vis = cq->users;

@@ -76,6 +76,10 @@ void nv_client_free_memory(struct netvm_vi_nic *nic) {
 }
 
 void *netvm_vi_alloc(struct netvm_vi_nic *nic, size_t size) {
+    if (!size || size > PTRDIFF_MAX) {
+        nv_client_fail(NETVM_VI_INVALID, "cannot allocate %zu bytes", size);
+        return NULL;
+    }
     struct nv_extent *extent = malloc(sizeof *extent);
     if (!extent) {
         nv_client_fail_errno("allocate memory");
@@ -127,25 +131,30 @@ static void touch_pages(const volatile uint8_t *bytes, size_t size) {
         (void)bytes[offset];
 }
 
+/* It asks twice, so that a range which is over the limit costs no memory. */
+static int ask_to_register(struct netvm_vi_nic *nic, const struct nv_extent *allocation,
+                           struct nv_vi_request *request, struct nv_client_result *granted) {
+    request->kind = NV_VI_MAY_REGISTER;
+    request->offset = request->address - (uintptr_t)allocation->start;
+    int result = nv_client_ask(nic, request, -1, NULL);
+    if (result)
+        return result;
+    touch_pages(allocation->start + request->offset, request->size);
+    request->kind = NV_VI_REGISTER;
+    return nv_client_ask(nic, request, allocation->fd, granted);
+}
+
 int netvm_vi_register(struct netvm_vi_nic *nic, void *address, size_t size, uint32_t tag,
                       unsigned rights, uint64_t *handle) {
-    struct nv_vi_request request = {.kind = NV_VI_REGISTER,
-                                    .address = (uintptr_t)address,
-                                    .size = size,
-                                    .tag = tag,
-                                    .rights = rights};
+    struct nv_vi_request request = {
+        .address = (uintptr_t)address, .size = size, .tag = tag, .rights = rights};
     pthread_mutex_lock(&nic->lock);
     const struct nv_extent *allocation = find_allocation(nic, address, size);
     struct nv_client_result granted = {0};
-    int result;
-    if (allocation) {
-        request.offset = (uint64_t)((uint8_t *)address - allocation->start);
-        touch_pages(address, size);
-        result = nv_client_ask(nic, &request, allocation->fd, &granted);
-    } else {
-        result = nv_client_fail(NETVM_VI_BAD_RANGE,
-                                "the range is not within memory from netvm_vi_alloc()");
-    }
+    int result = allocation
+                     ? ask_to_register(nic, allocation, &request, &granted)
+                     : nv_client_fail(NETVM_VI_BAD_RANGE,
+                                      "the range is not within memory from netvm_vi_alloc()");
     if (!result) {
         *handle = granted.handle;
         nic->regions[*handle % NV_VI_MAX_REGIONS].handle = *handle;

@@ -129,7 +129,25 @@ void netvm_vi_destroy(struct netvm_vi *vi) {
     nv_client_free_vi(vi);
 }
 
-static int await_outcome(const struct netvm_vi *vi, const char *address) {
+static const char *explain(enum netvm_vi_status status, const struct nv_vi_request *request) {
+    const char *at = strrchr(request->name, '@');
+    const bool is_server = request->how == NETVM_VI_SERVER;
+    const bool is_remote = at && !(is_server && strcmp(at, "@*") == 0);
+    if (status == NETVM_VI_REFUSED)
+        return is_remote
+                   ? "the `vi` ports have no such host among their peers' addresses, or no room"
+                   : "it is a socket port, which takes one client at a time";
+    if (status != NETVM_VI_TIMED_OUT)
+        return nv_vi_status_name(status);
+    if (is_server)
+        return "no client came in time";
+    if (is_remote)
+        return "the host does not answer, or no VI there took that name in time";
+    return request->how == NETVM_VI_PEER ? "no peer came in time"
+                                         : "no port has that name, and no server came in time";
+}
+
+static int await_outcome(const struct netvm_vi *vi, const struct nv_vi_request *request) {
     while (!vi->block->outcome) {
         syscall(SYS_futex, &vi->block->outcome, FUTEX_WAIT, 0,
                 &(struct timespec){0, LOOK_NANOSECONDS}, NULL, 0);
@@ -137,12 +155,9 @@ static int await_outcome(const struct netvm_vi *vi, const char *address) {
             return nv_client_fail(NETVM_VI_NO_RUNTIME, "the runtime has gone");
     }
     enum netvm_vi_status status = vi->block->outcome - 1;
-    const char *cause =
-        status == NETVM_VI_TIMED_OUT ? "no port has that name, and no other VI came in time"
-        : status != NETVM_VI_REFUSED ? nv_vi_status_name(status)
-        : strchr(address, '@')       ? "refused, or the runtime lists no such host"
-                                     : "it is a socket port, which takes one client at a time";
-    return status ? nv_client_fail(status, "cannot connect to '%s': %s", address, cause) : 0;
+    return status ? nv_client_fail(status, "cannot connect to '%s': %s", request->name,
+                                   explain(status, request))
+                  : 0;
 }
 
 int netvm_vi_connect(struct netvm_vi *vi, const char *address, unsigned how, int milliseconds) {
@@ -155,7 +170,7 @@ int netvm_vi_connect(struct netvm_vi *vi, const char *address, unsigned how, int
                               "take the VI's last CONNECT or DISCONNECT completion first");
     vi->block->outcome = 0;
     int result = ask(vi, &request);
-    return result || how & NETVM_VI_ASYNC ? result : await_outcome(vi, request.name);
+    return result || how & NETVM_VI_ASYNC ? result : await_outcome(vi, &request);
 }
 
 int netvm_vi_disconnect(struct netvm_vi *vi) {

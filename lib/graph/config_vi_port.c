@@ -24,6 +24,15 @@ static bool parse_host(const char *text, size_t size, uint32_t *address, struct 
            nv_fail(error, "%s cannot be the address of a host", copy);
 }
 
+/* A /31 has neither of these (RFC 3021). */
+static bool check_not_subnet(const char *text, uint32_t address,
+                             const struct nv_wire_settings *settings, struct nv_error *error) {
+    const uint32_t all = ~settings->mask;
+    const uint32_t host = address & all;
+    return all == 1 || (host && host != all) || !nv_wire_is_on_link(settings, address) ||
+           nv_fail(error, "%s is the address of the whole subnet, not of a host", text);
+}
+
 static bool parse_address(const char *text, struct nv_wire_settings *settings,
                           struct nv_error *error) {
     size_t size = strcspn(text, "/");
@@ -35,12 +44,13 @@ static bool parse_address(const char *text, struct nv_wire_settings *settings,
         return nv_fail(error, "expected a prefix length from 1 to 31, as in %.*s/24", (int)size,
                        text);
     settings->mask = UINT32_MAX << (32 - bits);
-    return true;
+    return check_not_subnet(text, settings->address, settings, error);
 }
 
 static bool parse_gateway(const char *text, struct nv_wire_settings *settings,
                           struct nv_error *error) {
-    if (!parse_host(text, strlen(text), &settings->gateway, error))
+    if (!parse_host(text, strlen(text), &settings->gateway, error) ||
+        !check_not_subnet(text, settings->gateway, settings, error))
         return false;
     return (settings->gateway != settings->address &&
             nv_wire_is_on_link(settings, settings->gateway)) ||
@@ -53,7 +63,8 @@ static bool parse_peer(const json_t *value, struct nv_wire_settings *settings,
     uint32_t address;
     if (!text)
         return nv_fail(error, "expected an IPv4 address, found %s", nv_json_type_name(value));
-    if (!parse_host(text, strlen(text), &address, error))
+    if (!parse_host(text, strlen(text), &address, error) ||
+        !check_not_subnet(text, address, settings, error))
         return false;
     if (!settings->gateway && !nv_wire_is_on_link(settings, address))
         return nv_fail(error, "%s is outside this port's subnet, so it needs a \"gateway\"", text);

@@ -7,7 +7,6 @@
 #include "base/rendezvous.h"
 
 #include <errno.h>
-#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/epoll.h>
@@ -22,6 +21,8 @@ enum {
     LISTENERS = 2,
 };
 
+#define PAUSE_SECONDS 0.05
+
 struct caller {
     int fd; /* -1 for a free place */
     uint64_t serial;
@@ -34,7 +35,7 @@ struct nv_vi_agent {
     struct nv_listener listeners[LISTENERS];
     struct caller callers[MAX_CALLERS];
     uint64_t admitted;
-    double next_deadline;
+    bool is_pausing; /* since what it hears might be yet more that is slow to close */
 };
 
 static bool watch(const struct nv_vi_agent *agent, int fd, uint32_t place) {
@@ -42,8 +43,7 @@ static bool watch(const struct nv_vi_agent *agent, int fd, uint32_t place) {
                      &(struct epoll_event){.events = EPOLLIN, .data.u32 = place}) == 0;
 }
 
-/* Each completion queue takes a descriptor, and the usual soft limit is below what clients may
- * have. */
+/* Each completion queue takes one, and the usual soft limit is below what clients may have. */
 static void allow_descriptors(void) {
     struct rlimit limit;
     if (getrlimit(RLIMIT_NOFILE, &limit) != 0)
@@ -60,7 +60,6 @@ struct nv_vi_agent *nv_vi_agent_create(const char *instance_name, const char *pa
         return NULL;
     }
     nv_vi_nic_init(&agent->nic);
-    agent->next_deadline = INFINITY;
     agent->listeners[1] = (struct nv_listener){.fd = -1, .folder = -1};
     for (int i = 0; i < MAX_CALLERS; i++)
         agent->callers[i].fd = -1;
@@ -94,8 +93,12 @@ static void dismiss(const struct nv_vi_agent *agent, struct caller *caller) {
 void nv_vi_agent_destroy(struct nv_vi_agent *agent) {
     if (!agent)
         return;
-    for (int i = 0; i < LISTENERS; i++)
+    for (int i = 0; i < LISTENERS; i++) {
+        /* Callers that are not yet admitted may have sent descriptors too. */
+        nv_close_warily(agent->listeners[i].fd);
+        agent->listeners[i].fd = -1;
         nv_stop_listening(&agent->listeners[i]);
+    }
     nv_vi_enter(&agent->nic);
     nv_vi_end_all(&agent->nic, NETVM_VI_NO_RUNTIME);
     nv_vi_leave(&agent->nic);
@@ -111,7 +114,7 @@ struct nv_vi_nic *nv_vi_agent_nic(struct nv_vi_agent *agent) {
 }
 
 int nv_vi_agent_fd(const struct nv_vi_agent *agent) {
-    return agent->epoll_fd;
+    return agent->is_pausing ? -1 : agent->epoll_fd;
 }
 
 /* With every place taken, the one that has been there longest without a hello makes room. */
@@ -168,16 +171,13 @@ static bool hear(struct nv_vi_agent *agent, struct caller *caller) {
                     (size > 0 && request.kind == NV_VI_HELLO && request.number != NV_VI_VERSION);
     is_sound = is_sound && answer(agent, caller, &request, fd);
     nv_close_warily(fd);
-    if (request.kind == NV_VI_CONNECT && request.milliseconds >= 0)
-        agent->next_deadline = NV_MIN(agent->next_deadline,
-                                      nv_monotonic_seconds() + (double)request.milliseconds / 1e3);
     return is_sound;
 }
 
 double nv_vi_agent_serve(struct nv_vi_agent *agent) {
     struct epoll_event events[MAX_CALLERS + LISTENERS];
     int count = epoll_wait(agent->epoll_fd, events, NV_COUNT(events), 0);
-    for (int i = 0; i < count; i++) {
+    for (int i = 0; i < count && !nv_is_busy_closing(); i++) {
         uint32_t place = events[i].data.u32;
         if (place >= MAX_CALLERS)
             admit(agent, agent->listeners[place - MAX_CALLERS].fd);
@@ -185,12 +185,10 @@ double nv_vi_agent_serve(struct nv_vi_agent *agent) {
             dismiss(agent, &agent->callers[place]);
     }
     double now = nv_monotonic_seconds();
-    if (now >= agent->next_deadline) {
-        nv_vi_enter(&agent->nic);
-        agent->next_deadline = nv_vi_expire(&agent->nic, now);
-        nv_vi_leave(&agent->nic);
-    }
-    return agent->next_deadline - now;
+    double patience = nv_vi_expire(&agent->nic, now) - now;
+    bool was_pausing = agent->is_pausing;
+    agent->is_pausing = nv_is_busy_closing();
+    return was_pausing || agent->is_pausing ? NV_MIN(patience, PAUSE_SECONDS) : patience;
 }
 
 json_t *nv_vi_agent_stats(const struct nv_vi_agent *agent) {

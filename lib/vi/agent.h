@@ -16,7 +16,7 @@ void nv_vi_agent_destroy(struct nv_vi_agent *agent);
 
 struct nv_vi_nic *nv_vi_agent_nic(struct nv_vi_agent *agent);
 
-/* Serve when the descriptor is readable, or when the seconds that it last returned have passed. */
+/* Serve when the descriptor (-1 for none) is readable, or after the seconds that it last gave. */
 int nv_vi_agent_fd(const struct nv_vi_agent *agent);
 double nv_vi_agent_serve(struct nv_vi_agent *agent);
 

@@ -1,4 +1,5 @@
 /* How VIs find each other, and part. */
+#include "base/random.h"
 #include "vi/nic.h"
 
 #include <linux/futex.h>
@@ -8,7 +9,9 @@
 #include <unistd.h>
 
 static void conclude(struct nv_vi *vi, enum netvm_vi_status status) {
-    TAILQ_REMOVE(&vi->client->nic->waiting, vi, in_waiting);
+    if (vi->waiting)
+        TAILQ_REMOVE(vi->waiting, vi, in_waiting);
+    vi->waiting = NULL;
     vi->state = status ? NV_VI_IDLE : NV_VI_ESTABLISHED;
     nv_vi_wake(vi);
     if (vi->is_async) {
@@ -62,21 +65,32 @@ static bool serves_anywhere(const struct nv_vi *vi) {
     return vi->role == NETVM_VI_SERVER && vi->host && strcmp(vi->host, "*") == 0;
 }
 
-static struct nv_vi *find(struct nv_vi_nic *nic, unsigned role, const char *name, const char *host,
-                          const struct nv_vi *except) {
+/* With a seed, so that a client cannot choose to lengthen the list that another's name is in. */
+static struct nv_vi_list *list_of(struct nv_vi_nic *nic, unsigned role, const char *name,
+                                  const char *host) {
+    uint64_t hash = nic->seed + role;
+    for (; *name; name++)
+        hash = nv_random_next(&hash) + (uint8_t)*name;
+    for (; host && *host; host++)
+        hash = nv_random_next(&hash) - (uint8_t)*host;
+    return &nic->waiting[nv_random_next(&hash) % NV_VI_WAITING_LISTS];
+}
+
+static struct nv_vi *find(struct nv_vi_nic *nic, unsigned role, const char *name,
+                          const char *host) {
     struct nv_vi *vi;
-    TAILQ_FOREACH(vi, &nic->waiting, in_waiting) {
-        if (vi == except || vi->role != role || vi->link || strcmp(vi->name, name) != 0)
-            continue;
-        if (serves_anywhere(vi) ||
+    TAILQ_FOREACH(vi, list_of(nic, role, name, host), in_waiting) {
+        if (vi->role == role && strcmp(vi->name, name) == 0 &&
             (host && vi->host ? strcmp(host, vi->host) == 0 : host == vi->host))
-            return vi;
+            break;
     }
-    return NULL;
+    return vi;
 }
 
 struct nv_vi *nv_vi_find_server(struct nv_vi_nic *nic, const char *name, const char *host) {
-    return find(nic, NETVM_VI_SERVER, name, host, NULL);
+    struct nv_vi *one = find(nic, NETVM_VI_SERVER, name, host);
+    struct nv_vi *other = find(nic, NETVM_VI_SERVER, name, "*");
+    return one && (!other || one->arrival < other->arrival) ? one : other;
 }
 
 static enum nv_vi_answer dial(struct nv_vi *vi, struct nv_vi_link **link) {
@@ -93,36 +107,77 @@ static enum nv_vi_answer dial(struct nv_vi *vi, struct nv_vi_link **link) {
     return may_wait ? NV_VI_NOT_MINE : NV_VI_REFUSE;
 }
 
-void nv_vi_connect(struct nv_vi *vi) {
-    static const unsigned counterparts[] = {[NETVM_VI_CLIENT] = NETVM_VI_SERVER,
-                                            [NETVM_VI_SERVER] = NETVM_VI_CLIENT,
-                                            [NETVM_VI_PEER] = NETVM_VI_PEER};
-    struct nv_vi_nic *nic = vi->client->nic;
-    vi->state = NV_VI_CONNECTING;
-    TAILQ_INSERT_TAIL(&nic->waiting, vi, in_waiting);
+/* False if no provider has settled it. */
+static bool offer(struct nv_vi *vi) {
     struct nv_vi_link *link = NULL;
     enum nv_vi_answer answer = dial(vi, &link);
-    if (answer == NV_VI_REFUSE) {
+    if (answer == NV_VI_REFUSE)
         conclude(vi, NETVM_VI_REFUSED);
-    } else if (answer == NV_VI_ACCEPT) {
+    else if (answer == NV_VI_ACCEPT)
         nv_vi_establish(vi, link);
-    } else if (answer == NV_VI_DIALLING) {
+    else
         vi->link = link;
-    } else if (!vi->host || serves_anywhere(vi)) {
-        struct nv_vi *other = find(nic, counterparts[vi->role], vi->name, NULL, vi);
-        if (other)
-            nv_vi_join(vi, other);
+    return answer != NV_VI_NOT_MINE;
+}
+
+static struct nv_vi *find_counterpart(struct nv_vi_nic *nic, const struct nv_vi *vi) {
+    if (vi->host && !serves_anywhere(vi))
+        return NULL;
+    if (vi->role == NETVM_VI_CLIENT)
+        return nv_vi_find_server(nic, vi->name, NULL);
+    return find(nic, vi->role == NETVM_VI_SERVER ? NETVM_VI_CLIENT : NETVM_VI_PEER, vi->name, NULL);
+}
+
+void nv_vi_connect(struct nv_vi *vi) {
+    struct nv_vi_nic *nic = vi->client->nic;
+    vi->state = NV_VI_CONNECTING;
+    vi->client->next_deadline = NV_MIN(vi->client->next_deadline, vi->deadline);
+    if (offer(vi))
+        return;
+    struct nv_vi *other = find_counterpart(nic, vi);
+    if (other) {
+        nv_vi_join(vi, other);
+        return;
+    }
+    vi->arrival = nic->arrivals++;
+    vi->waiting = list_of(nic, vi->role, vi->name, vi->host);
+    TAILQ_INSERT_TAIL(vi->waiting, vi, in_waiting);
+}
+
+void nv_vi_redial(struct nv_vi_nic *nic) {
+    for (uint32_t i = 0; i < NV_VI_WAITING_LISTS; i++) {
+        for (struct nv_vi *vi = TAILQ_FIRST(&nic->waiting[i]), *next; vi; vi = next) {
+            next = TAILQ_NEXT(vi, in_waiting);
+            if (vi->role == NETVM_VI_CLIENT)
+                offer(vi);
+        }
+    }
+}
+
+/* It looks from outside, so the worker waits only for the VIs that are due. */
+static void expire(struct nv_vi_client *client, double now) {
+    client->next_deadline = INFINITY;
+    for (uint32_t number = 0; number < NV_VI_MAX_VIS; number++) {
+        struct nv_vi *vi = client->vis[number];
+        if (!vi)
+            continue;
+        if (vi->deadline <= now) {
+            vi->deadline = INFINITY;
+            nv_vi_enter(client->nic);
+            if (vi->state == NV_VI_CONNECTING)
+                hang_up(vi, NETVM_VI_TIMED_OUT);
+            nv_vi_leave(client->nic);
+        }
+        client->next_deadline = NV_MIN(client->next_deadline, vi->deadline);
     }
 }
 
 double nv_vi_expire(struct nv_vi_nic *nic, double now) {
     double earliest = INFINITY;
-    for (struct nv_vi *vi = TAILQ_FIRST(&nic->waiting), *next; vi; vi = next) {
-        next = TAILQ_NEXT(vi, in_waiting);
-        if (vi->deadline <= now)
-            hang_up(vi, NETVM_VI_TIMED_OUT);
-        else
-            earliest = NV_MIN(earliest, vi->deadline);
+    for (uint32_t i = 0; i < nic->client_count; i++) {
+        if (nic->clients[i]->next_deadline <= now)
+            expire(nic->clients[i], now);
+        earliest = NV_MIN(earliest, nic->clients[i]->next_deadline);
     }
     return earliest;
 }

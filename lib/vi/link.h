@@ -107,7 +107,7 @@ enum nv_vi_answer {
 struct nv_vi_provider;
 
 struct nv_vi_provider_ops {
-    /* On the control thread, so it may allocate. Sets `*link` for DIALLING and ACCEPT. */
+    /* Sets `*link` for DIALLING and ACCEPT. */
     enum nv_vi_answer (*dial)(struct nv_vi_provider *provider, const struct nv_vi_call *call,
                               struct nv_vi_link **link);
     /* In every round of the NIC's worker. Returns how much it did. */
@@ -121,8 +121,3 @@ struct nv_vi_provider {
     const struct nv_vi_provider_ops *ops;
     struct nv_vi_nic *nic; /* NULL unless it is in service */
 };
-
-/* For a port's receive() or transmit(). False at once if another thread is inside. */
-bool nv_vi_try_enter(struct nv_vi_nic *nic);
-/* Also wakes the clients that wait for the completions made meanwhile. */
-void nv_vi_leave(struct nv_vi_nic *nic);

@@ -3,6 +3,7 @@
 
 #include "base/clock.h"
 
+#include <sys/random.h>
 #include <sys/socket.h>
 
 enum {
@@ -15,10 +16,13 @@ enum {
 
 void nv_vi_nic_init(struct nv_vi_nic *nic) {
     *nic = (struct nv_vi_nic){.memory_limit = (size_t)NV_VI_DEFAULT_MEMORY_MIB << 20};
-    TAILQ_INIT(&nic->waiting);
+    for (uint32_t i = 0; i < NV_VI_WAITING_LISTS; i++)
+        TAILQ_INIT(&nic->waiting[i]);
+    if (getrandom(&nic->seed, sizeof nic->seed, GRND_NONBLOCK) != sizeof nic->seed)
+        nic->seed = nv_clock_nanoseconds(CLOCK_MONOTONIC);
 }
 
-bool nv_vi_try_enter(struct nv_vi_nic *nic) {
+static bool try_enter(struct nv_vi_nic *nic) {
     return !atomic_load_explicit(&nic->is_wanted, memory_order_relaxed) &&
            !atomic_exchange_explicit(&nic->is_taken, true, memory_order_acquire);
 }
@@ -31,6 +35,20 @@ void nv_vi_enter(struct nv_vi_nic *nic) {
     nic->is_wanted = false;
 }
 
+/* The queues take turns, and those that are left over come first in the next round. */
+static void wake_sleepers(struct nv_vi_client *client) {
+    static_assert(NV_VI_MAX_CQS == 8 * sizeof client->sleepers, "a bit for each");
+    for (; client->sleepers && client->wakeups_left; client->wakeups_left--) {
+        const uint64_t later = client->sleepers & UINT64_MAX << client->next_sleeper;
+        const uint32_t number = (uint32_t)__builtin_ctzll(later ? later : client->sleepers);
+        const struct nv_vi_cq *cq = &client->cqs[number];
+        client->sleepers &= ~(1ULL << number);
+        client->next_sleeper = (number + 1) % NV_VI_MAX_CQS;
+        cq->block->is_armed = 0;
+        client->nic->counters.wakeups += send(cq->fd, "", 1, MSG_DONTWAIT | MSG_NOSIGNAL) > 0;
+    }
+}
+
 static void notify(struct nv_vi_nic *nic) {
     for (const struct nv_vi_cq *cq = nic->dirty; cq; cq = cq->next_dirty)
         atomic_store_explicit(&cq->entries[(cq->withheld - 1) & cq->mask].sequence, cq->withheld,
@@ -39,8 +57,10 @@ static void notify(struct nv_vi_nic *nic) {
     atomic_thread_fence(memory_order_seq_cst);
     for (struct nv_vi_cq *cq = nic->dirty; cq; cq = cq->next_dirty) {
         cq->is_dirty = false;
-        if (cq->block->is_armed && atomic_exchange(&cq->block->is_armed, 0))
-            nic->counters.wakeups += send(cq->fd, "", 1, MSG_DONTWAIT | MSG_NOSIGNAL) > 0;
+        if (cq->block->is_armed) {
+            cq->client->sleepers |= 1ULL << (cq - cq->client->cqs);
+            wake_sleepers(cq->client);
+        }
     }
     nic->dirty = NULL;
 }
@@ -132,13 +152,20 @@ static uint32_t serve(struct nv_vi_client *client) {
 }
 
 uint32_t nv_vi_poll(struct nv_vi_nic *nic, bool takes_sends) {
-    if (!nv_vi_try_enter(nic))
+    if (!try_enter(nic))
         return 0;
     uint32_t done = 0;
     for (uint32_t i = 0; i < nic->provider_count; i++)
         done += nic->providers[i]->ops->poll(nic->providers[i]);
-    for (uint32_t i = 0; takes_sends && i < nic->client_count; i++)
-        done += serve(nic->clients[i]);
+    for (uint32_t i = 0; i < nic->client_count; i++) {
+        struct nv_vi_client *client = nic->clients[i];
+        client->wakeups_left = NV_VI_WAKEUPS;
+        if (nv_unlikely(client->sleepers)) {
+            wake_sleepers(client);
+            done++;
+        }
+        done += takes_sends ? serve(client) : 0;
+    }
     nv_vi_leave(nic);
     return done;
 }
@@ -161,5 +188,6 @@ void nv_vi_set_providers(struct nv_vi_nic *nic, struct nv_vi_provider *const *pr
         providers[i]->nic = nic;
     }
     nic->provider_count = count;
+    nv_vi_redial(nic);
     nv_vi_leave(nic);
 }

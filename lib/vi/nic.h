@@ -17,6 +17,8 @@ enum {
     /* A client's share of one round, and the least that a descriptor takes of it, in bytes. */
     NV_VI_SHARE = NETVM_VI_MAX_MESSAGE,
     NV_VI_DESCRIPTOR_COST = NV_VI_SHARE / 64,
+    NV_VI_WAKEUPS = 4, /* in a round, as each is a system call */
+    NV_VI_WAITING_LISTS = 4096,
 };
 
 struct nv_vi_region {
@@ -30,6 +32,7 @@ struct nv_vi_region {
 struct nv_vi_cq {
     struct nv_vi_cq_block *block; /* NULL for a free place */
     struct nv_vi_entry *entries;
+    struct nv_vi_client *client;
     uint32_t mask, written;
     uint32_t withheld; /* while it is dirty: the sequence that is still to be stored */
     uint32_t users;
@@ -59,6 +62,8 @@ struct nv_vi_local {
     struct nv_vi_work work;
 };
 
+TAILQ_HEAD(nv_vi_list, nv_vi);
+
 struct nv_vi {
     struct nv_vi_client *client;
     struct nv_vi_block *block;
@@ -74,10 +79,12 @@ struct nv_vi {
     size_t bytes; /* of the arena */
     enum netvm_vi_status ending;
     /* While it is connecting: */
+    struct nv_vi_list *waiting; /* NULL unless it waits to be found */
     TAILQ_ENTRY(nv_vi) in_waiting;
+    uint64_t arrival;
     unsigned role;
     bool is_async;
-    double deadline;
+    double deadline; /* only for the control thread */
     const char *host;
     char name[NETVM_VI_MAX_ADDRESS + 1];
 };
@@ -85,9 +92,12 @@ struct nv_vi {
 struct nv_vi_client {
     struct nv_vi_nic *nic;
     struct nv_vi_doorbells *doorbells; /* the arena */
-    TAILQ_HEAD(, nv_vi) active;
+    struct nv_vi_list active;
     uint32_t active_count;
     int32_t share; /* what is left of it */
+    uint32_t wakeups_left, next_sleeper;
+    uint64_t sleepers; /* a bit for each completion queue that is owed a wake-up */
+    double next_deadline;
     size_t queue_bytes, registered_bytes;
     struct nv_vi_region regions[NV_VI_MAX_REGIONS]; /* by the low bits of the handle */
     struct nv_vi_cq cqs[NV_VI_MAX_CQS];
@@ -107,14 +117,17 @@ struct nv_vi_nic {
     struct nv_vi_counters counters;
     struct nv_vi_client *clients[NV_VI_MAX_CLIENTS];
     struct nv_vi_provider *providers[NV_VI_MAX_PROVIDERS];
-    TAILQ_HEAD(, nv_vi) waiting;
     size_t memory_limit; /* of each client */
+    uint64_t arrivals, seed;
+    struct nv_vi_list waiting[NV_VI_WAITING_LISTS]; /* by a hash of the role and address */
 };
 
 /* nic.c */
 void nv_vi_nic_init(struct nv_vi_nic *nic);
 /* Waits for its turn, so it is not for a worker that is polling. */
 void nv_vi_enter(struct nv_vi_nic *nic);
+/* Also wakes the clients that wait for the completions made meanwhile. */
+void nv_vi_leave(struct nv_vi_nic *nic);
 /* One round, from outside. Returns how much it did. */
 uint32_t nv_vi_poll(struct nv_vi_nic *nic, bool takes_sends);
 /* From outside: puts these in service, and withdraws all others. */
@@ -132,7 +145,9 @@ uint32_t nv_vi_flush(struct nv_vi *vi, enum nv_vi_source source, enum netvm_vi_s
 /* The VI is idle, and has its name, host, role and deadline. */
 void nv_vi_connect(struct nv_vi *vi);
 void nv_vi_disconnect(struct nv_vi *vi);
-/* Ends the attempts whose time is up, and returns the next deadline. */
+/* Offers the clients that wait to the providers again, of which some may be new. */
+void nv_vi_redial(struct nv_vi_nic *nic);
+/* From outside: ends the attempts whose time is up, and returns the next deadline. */
 double nv_vi_expire(struct nv_vi_nic *nic, double now);
 /* For a NIC that has no providers. */
 void nv_vi_end_all(struct nv_vi_nic *nic, enum netvm_vi_status status);

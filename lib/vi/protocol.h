@@ -1,6 +1,7 @@
 /*
  * What a client and the runtime share: messages on a SOCK_SEQPACKET socket, and the layout of the
- * arena, a sealed memfd in which the client places its queues. Any change needs a new version.
+ * arena, a sealed memfd in which the client places its queues. Any change needs a new version, and
+ * the runtime must go on serving the earlier ones. A refused hello may be followed by another.
  */
 #pragma once
 
@@ -130,6 +131,7 @@ enum nv_vi_request_kind {
     NV_VI_DESTROY,
     NV_VI_CONNECT,
     NV_VI_DISCONNECT,
+    NV_VI_MAY_REGISTER, /* only checks the limits, before the client touches the pages */
     NV_VI_REQUEST_KINDS,
 };
 
@@ -152,6 +154,9 @@ struct nv_vi_reply {
     uint32_t status;
     char message[244];
 };
+
+static_assert(sizeof(struct nv_vi_request) == 336 && sizeof(struct nv_vi_reply) == 256,
+              "the layout is the same for all clients");
 
 static inline const char *nv_vi_status_name(int status) {
     static const char *const names[NV_VI_STATUS_COUNT] = {

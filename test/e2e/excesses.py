@@ -55,6 +55,10 @@ def generator(**profile):
     return config(port={"generate": profile})
 
 
+def vi_port(**settings):
+    return config(port={"vi": {"address": "10.1.0.1/8", "peers": ADDRESSES[:1], **settings}})
+
+
 def long_packet(size):
     with open("in.pcap", "wb") as file:
         file.write(struct.pack("<IHHIIIIIIII", 0xA1B2C3D4, 2, 4, 0, 0, 0, 1, 0, 0, size, size))
@@ -363,9 +367,12 @@ ELSEWHERE = {
         (64, lambda n: xdp(assemble("mov %r0, 2; exit"),
                            interfaces={f"i{i}": 2 + i for i in range(n)}), "interfaces"),
     ],
+    "vi.md": [(1 << 20, lambda n: config(vi={"memory_mib": n}), "memory_mib")],
     "vi-remote.md": [
-        (256, lambda n: config(port={"vi": {"address": "10.1.0.1/8", "peers": ADDRESSES[:n]}}),
-         "peers"),
+        (256, lambda n: vi_port(peers=ADDRESSES[:n]), "peers"),
+        (9_000, lambda n: vi_port(mtu=n), "mtu"),
+        (65_535, lambda n: vi_port(udp_port=n), "udp_port"),
+        (3_600, lambda n: vi_port(timeout=n), "timeout"),
     ],
     "control.md": [
         (1_000, lambda n: {"command": "trace", "count": n}, "count"),

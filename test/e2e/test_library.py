@@ -46,7 +46,9 @@ def test_the_library_exports_only_its_interface(installed):
 def test_the_client_library_needs_only_libc(installed):
     [library] = installed.rglob("libnetvm-vi.so")
     symbols = subprocess.check_output(["nm", "-D", "--defined-only", "-j", library], text=True)
-    assert {name[:9] for name in symbols.split() if name != "NETVM_1"} == {"netvm_vi_"}
+    calls = """alloc close connect cq_create cq_destroy cq_fd create deregister destroy disconnect
+        error free on_completion open poll post register status_name wait"""
+    assert set(symbols.split()) == {"NETVM_1", *(f"netvm_vi_{c}@@NETVM_1" for c in calls.split())}
     needs = re.findall(r"NEEDED +(lib\w+)", subprocess.check_output(["objdump", "-p", library],
                                                                     text=True))
     assert set(needs) - {"libasan", "libubsan"} == {"libc"}

@@ -105,7 +105,7 @@ def test_connecting_and_parting():
         assert a.do(SEND, memory[:1]) == ("disconnected", 0)
         assert a.post(RECEIVE, memory[:])
         began = time.monotonic()
-        with pytest.raises(Failure, match="timed_out: cannot connect to 'nobody'"):
+        with pytest.raises(Failure, match="timed_out: cannot connect to 'nobody': no port has"):
             a.connect("nobody", milliseconds=50)
         assert time.monotonic() - began >= 0.05
         # Only a server answers a client, and only a peer a peer.
@@ -134,10 +134,12 @@ def test_connecting_and_parting():
 
         for address, how, complaint in (
                 ("app", SERVER, "refused: .* socket port"), ("x@10.0.0.9", 0, "no such host"),
+                ("app@*", SERVER, "socket port"), ("x", SERVER, "no client came"),
+                ("x", PEER, "no peer came"),
                 ("x@10.0.0.9", SERVER, "no such host"), ("", 0, "invalid"), ("x@", 0, "invalid"),
                 ("@x", 0, "invalid"), ("x" * 256, 0, "up to 255 bytes"), ("x", 3, "invalid")):
             with pytest.raises(Failure, match=complaint):
-                a.connect(address, how)
+                a.connect(address, how, 0)
         b.connect("app")
         with pytest.raises(Failure, match="one client at a time"):
             a.connect("app")
@@ -264,6 +266,10 @@ def test_reloads_lose_no_message_and_can_begin_and_end_the_service():
             vi = nic.vi().connect("app")
             ctl("reload", write_config({**without, "vi": {}}, "bare.json"))
             assert vi.received.take(1)[0][:2] == (DISCONNECT, "disconnected")
+            # Of the clients that wait for a port, the first gets it when it comes.
+            early = [nic.vi().connect("app", ASYNC) for _ in range(2)]
+            ctl("reload", "echo.json")
+            assert [each.received.outcomes(1) for each in early] == [[("ok", 0)], [("refused", 0)]]
             assert a.post(RECEIVE) and b.do(SEND) == ("ok", 0)
             ctl("reload", "config.json")
             assert b.received.take(1)[0][:2] == (DISCONNECT, "no_runtime")

@@ -13,10 +13,10 @@ from pathlib import Path
 import pytest
 
 from support import Running, live_stats, wait_for
-from test_vi import ECHO, INTERPRETED, SLEEPY, client
+from test_vi import ECHO, INTERPRETED, client
 from vi import (ALL_RIGHTS, COMPARE_SWAP, DISCONNECT, FETCH_ADD, LOCAL_WRITE, MAX_MESSAGE, PULL,
                 READ, RECEIVE, REMOTE_ATOMIC, REMOTE_READ, REMOTE_WRITE, SEND, SERVER, ASYNC, WRITE,
-                Failure, Nic, Queue, Raw, call, join, memfd)
+                Nic, Raw, call, join, memfd)
 
 NOTHING_HELD = {"clients": 0, "vis": 0, "connected": 0, "registered_bytes": 0}
 
@@ -216,9 +216,10 @@ def test_nonsense_on_the_socket_and_in_the_arena():
 def lingering(server):
     """A socket whose last close() waits for ten minutes, or until the server closes."""
     made = socket.create_connection(server.getsockname())
+    made.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 1)
     made.setblocking(False)
     with contextlib.suppress(BlockingIOError):
-        while made.send(bytes(1 << 20)):
+        while made.send(bytes(1 << 16)):
             continue
     made.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 600))
     return made
@@ -240,42 +241,25 @@ def test_a_descriptor_that_is_slow_to_close_holds_up_nobody():
         assert select.select([raw], [], [], 30)[0] and live_stats()["vi"]["refused_requests"] == 1
 
 
-def test_each_limit_is_stated_and_is_for_one_client():
-    with unharmed({"vi": {"memory_mib": 2}, "runtime": SLEEPY}), Nic() as nic:
-        def count_until(complaint, make):
-            made = []
-            with pytest.raises(Failure, match=complaint):
-                while len(made) < 5000:
-                    made.append(make())
-            return made
-
-        address = nic.alloc(1 << 20)
-        regions = count_until("limit: .* 2 MiB; vi.memory_mib",
-                              lambda: nic.region(1 << 20, address=address))
-        assert len(regions) == 2
-        with pytest.raises(Failure, match="still registered"):
-            call("free", nic.pointer, address)
-        for region in regions:
-            region.deregister()
-        with pytest.raises(Failure, match="bad_handle"):
-            regions[0].deregister()
-        with pytest.raises(Failure, match="bad_range: .* netvm_vi_alloc"):
-            nic.region(2, address=address + (1 << 20) - 1)
-        assert len(count_until("256 regions", lambda: nic.region(1, address=address))) == 256
-        cq = Queue(nic, 1 << 21)
-        with pytest.raises(Failure, match="at most 16384"):
-            nic.vi(16385, cq=cq)
-        large = count_until("fit in 256 MiB", lambda: nic.vi(16384, cq=cq))
-        assert len(large) == 30
-        for vi in large:
-            vi.destroy()
-        assert len(count_until("4096 VIs", lambda: nic.vi(1, cq=cq))) == 4096
-        with pytest.raises(Failure, match="still has VIs"):
-            call("cq_destroy", cq.pointer)
-        queues = count_until("64 completion queues", lambda: Queue(nic, 1))
-        assert len(queues) == 63
-        call("cq_destroy", queues[0].pointer)
-        Queue(nic, 1)
-        with contextlib.ExitStack() as stack:
-            others = count_until("64 clients", lambda: stack.enter_context(Nic()))
-            assert len(others) == 62 and others[0].region(2 << 20) and others[0].vi()
+def test_very_many_slow_descriptors_leave_the_control_socket_answering():
+    with unharmed(ECHO) as run, contextlib.ExitStack() as stack:
+        server = stack.enter_context(socket.create_server(("127.0.0.1", 0), backlog=1024))
+        server.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1)
+        callers = [stack.enter_context(Raw()) for _ in range(3)]
+        run.process.send_signal(signal.SIGSTOP)
+        try:
+            os.waitpid(run.process.pid, os.WUNTRACED)
+            for raw in callers:
+                slow = [lingering(server) for _ in range(180)]
+                socket.send_fds(raw, [Raw.request("register")], [each.fileno() for each in slow])
+                for each in slow:
+                    each.close()
+        finally:
+            run.process.send_signal(signal.SIGCONT)
+        assert all(select.select([raw], [], [], 30)[0] for raw in callers)
+        late = stack.enter_context(Raw())
+        late.send(Raw.request("register"))
+        assert live_stats()["vi"]["refused_requests"] == 3
+        run.check()
+        server.close()
+        assert select.select([late], [], [], 30)[0]

@@ -151,8 +151,10 @@ def test_connections_begin_and_end_across_runtimes(lab):
     first = start(hosts[0], "a", config_for(ONE, TWO))
     with Nic("a") as near, contextlib.ExitStack() as stack:
         early = near.vi().connect(f"twins@{TWO}", PEER | ASYNC)
-        for address, how, status in [(f"x@{TWO}", 0, "timed_out"), ("x@198.18.0.3", 0, "refused"),
-                                     ("x@198.18.0.3", SERVER, "refused"), ("x@two", 0, "refused")]:
+        for address, how, status in [
+                (f"x@{TWO}", 0, "timed_out: .* the host does not answer"),
+                ("x@198.18.0.3", 0, "refused"), ("x@198.18.0.3", SERVER, "refused"),
+                ("x@two", 0, "refused"), ("x@two", SERVER, "refused")]:
             with pytest.raises(Failure, match=status):
                 near.vi().connect(address, how, milliseconds=20)
         second = start(hosts[1], "b", config_for(TWO, ONE))
@@ -242,7 +244,11 @@ def test_settings_are_checked():
         return "check", write_config(config)
 
     netvm(*check(mac="02-AB-00-00-00-01", udp_port=9, gateway="198.18.0.9", peers=["192.0.2.1"]))
+    netvm(*check(address="198.18.0.0/31", peers=[ONE]))
     for changes, message in [
+            ({"address": "198.18.0.0/24"}, "vi.address: 198.18.0.0/24 is the address of the whole"),
+            ({"peers": ["198.18.0.255"]}, "vi.peers[0]: 198.18.0.255 is the address of the whole"),
+            ({"gateway": "198.18.0.0"}, "vi.gateway: 198.18.0.0 is the address of the whole"),
             ({"address": ONE}, "vi.address: expected a prefix length from 1 to 31, as in"),
             ({"address": "2001:db8::1/64"}, "vi.address: expected an IPv4 address"),
             ({"peers": [ONE]}, "vi.peers: list the addresses of the other runtimes"),

@@ -193,7 +193,8 @@ def memfd(size, seals=fcntl.F_SEAL_SHRINK, flags=0):
 class Raw(socket.socket):
     """Version 1 of the protocol, written out, so that a change to it shows."""
 
-    KINDS = "hello register create_cq create deregister destroy_cq destroy connect disconnect"
+    KINDS = ("hello register create_cq create deregister destroy_cq destroy connect disconnect "
+             "may_register")
     FIELDS = ("number offset address size handle tag rights capacity send_depth receive_depth "
               "send_cq receive_cq how milliseconds")
     ARENA = 256 << 20

@@ -111,8 +111,10 @@ void vi_rig_destroy(struct vi_rig *rig) {
     close(rig->sockets[0]);
     close(rig->sockets[1]);
     const struct nv_vi_counters *counters = &rig->nic.counters;
-    require(!counters->vis && !counters->connected && !counters->registered_bytes &&
-                TAILQ_EMPTY(&rig->nic.waiting),
+    bool is_waiting = false;
+    for (size_t i = 0; i < NV_VI_WAITING_LISTS; i++)
+        is_waiting |= !TAILQ_EMPTY(&rig->nic.waiting[i]);
+    require(!counters->vis && !counters->connected && !counters->registered_bytes && !is_waiting,
             "the NIC has not let go of its clients");
 }
 
@@ -190,9 +192,7 @@ void vi_rig_act(struct vi_rig *rig, struct span *script) {
             take_bytes(script, (char *)client->doorbells + (uint16_t)take_offset(script), 8);
         break;
     case EXPIRE:
-        nv_vi_enter(&rig->nic);
         nv_vi_expire(&rig->nic, DBL_MAX);
-        nv_vi_leave(&rig->nic);
         break;
     case LEAVE:
         leave(own);

@@ -8,6 +8,7 @@ unit_tests = [
   'msr',
   'offload',
   'traffic',
+  'vi_nic',
   'wire_connections',
   'wire_delivery',
 ]
