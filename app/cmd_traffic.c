@@ -292,8 +292,7 @@ const struct command traffic_command = {
             "\n"
             "  --control              take rates and profiles as lines of JSON on stdin\n",
     .short_options = ":hi:",
-    .options = (const struct option[]){{"interface", required_argument, NULL, 'i'},
-                                       {"device", required_argument, NULL, OPTION_DEVICE},
+    .options = (const struct option[]){{"device", required_argument, NULL, OPTION_DEVICE},
                                        {"rate", required_argument, NULL, OPTION_RATE},
                                        {"size", required_argument, NULL, OPTION_SIZE},
                                        {"flows", required_argument, NULL, OPTION_FLOWS},

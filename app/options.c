@@ -35,8 +35,19 @@ static _Noreturn void unknown_option(const struct command *command, const char *
     usage_error(command, "unknown option '%s'", argument);
 }
 
+/* getopt_long() takes any unique prefix, which an option of a later release could make ambiguous.
+ */
+static void refuse_abbreviation(const struct command *command, const char *name, char **argv) {
+    const char *argument = argv[optind - (optarg == argv[optind - 1] ? 2 : 1)];
+    if (strcspn(argument + 2, "=") != strlen(name))
+        usage_error(command, "unknown option '%s'; did you mean '--%s'?", argument, name);
+}
+
 int next_option(const struct command *command, int argc, char **argv) {
-    int option = getopt_long(argc, argv, command->short_options, command->options, NULL);
+    int index = -1;
+    int option = getopt_long(argc, argv, command->short_options, command->options, &index);
+    if (index >= 0)
+        refuse_abbreviation(command, command->options[index].name, argv);
     switch (option) {
     case 'h':
         fputs(command->help, stdout);

@@ -6,6 +6,10 @@
 #include <limits.h>
 #include <string.h>
 
+enum {
+    READING_VERSION = 1
+};
+
 static bool flush(struct nv_error *error) {
     return (fflush(stdout) == 0 && !ferror(stdout)) ||
            nv_fail(error, "standard output: %s", strerror(errno));
@@ -13,7 +17,13 @@ static bool flush(struct nv_error *error) {
 
 static bool print_json(struct output *output, json_t *reading, struct nv_error *error) {
     (void)output;
-    json_dumpf(reading, stdout, JSON_ENSURE_ASCII | JSON_REAL_PRECISION(14));
+    json_t *line = json_pack("{si}", "version", READING_VERSION);
+    if (json_object_update(line, reading) != 0) {
+        json_decref(line);
+        return nv_fail_memory(error);
+    }
+    json_dumpf(line, stdout, JSON_ENSURE_ASCII | JSON_REAL_PRECISION(14));
+    json_decref(line);
     putchar('\n');
     return flush(error);
 }

@@ -151,6 +151,8 @@ def test_set_changes_and_adds_values():
 @pytest.mark.parametrize("arguments, message", [
     ([], "usage:"), (["rnu"], "did you mean 'run'?"), (["run"], "is missing"),
     (["run", "a.json", "--durtion", "1"], "did you mean '--duration'?"),
+    (["run", "a.json", "--dur", "1"], "unknown option '--dur'; did you mean '--duration'?"),
+    (["run", "--duration", "1", "a.json", "--eng=jit"], "did you mean '--engine'?"),
     (["run", "a.json", "--duration", "soon"], "--duration takes a number"),
     (["run", "a.json", "--duration"], "needs a value"),
     (["run", "a.json", "--engine", "fast"], "the choices are jit, interp"),
