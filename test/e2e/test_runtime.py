@@ -128,10 +128,18 @@ def test_packets_may_circle_but_not_for_ever(engine, lcore, source):
               "links": ["in -> laps", "laps.again -> back -> laps", "laps.done -> out"]}
     run_config(config, "--engine", engine)
     assert [packet[0] for packet in payloads("out.pcap")] == [12] * 50
-    write("laps.netil", "segment .push pkt.senddup again pkt.send again pkt.send done ends")
+    doubling = "pkt.senddup again pkt.send again pkt.send done"
+    if lcore and source == FILES["in"]:
+        # Lcores take turns in a replay, and on a busy machine each turn waits for the scheduler.
+        # So only one lap in 50,000 crosses, which is enough to show if that restarts the count.
+        doubling = f"""push 0 umload.32 inc1 dup push 0 mstore.32 push 50000 mod j.eq far
+            pkt.senddup near pkt.send near far: {doubling}"""
+        config["links"].append("laps.near -> laps")
+    write("laps.netil", f"segment .metadata .datamem_size 4 ends segment .push {doubling} ends")
     write_pcap("in.pcap", numbered(2))
     stats = run_config(config, "--engine", engine)
     assert any(reason.endswith("/loop_limit") for reason in stats["drops"])
+    assert stats["pes"]["back"]["packets_in"] > 4
 
 
 def test_live_traffic_from_two_lcores_meets_in_one_file():
