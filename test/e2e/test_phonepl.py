@@ -1,8 +1,6 @@
 """The Phonepl language, on both engines."""
 
-import json
 import re
-import shlex
 import struct
 from pathlib import Path
 
@@ -10,32 +8,13 @@ import pytest
 
 from datagrams import framed, tcp, udp
 from pcaps import Record, numbered, payloads, read_pcap, write_pcap
+from phonepl_rig import program, run_ports
 from support import (ROOT, SHARED, needs_shared, netvm, on_both_engines, read_stats,
                      run_config, run_phonepl, write)
 
 EXAMPLES = ROOT / "examples" / "phonepl"
 FRAME = numbered(1)[0]
 HOST, SERVER = ("198.18.0.7", 4000), ("203.0.113.80", 80)
-
-
-def program(body, members="", start=""):
-    return f"""class Test {{
-        Test(NetStream in > handle, NetStream out) {{ {start} }}
-        {members}
-        void handle(Packet p) {{ {body} }}
-    }}"""
-
-
-def run_ports(pe, inputs, outputs, engine, held=0, **settings):
-    """Feeds the named inputs. Returns what left each named output, and the statistics."""
-    ports = {f"from_{name}": {"read": write_pcap(f"from_{name}.pcap", packets)}
-             for name, packets in inputs.items()}
-    ports |= {f"to_{name}": {"write": f"to_{name}.pcap"} for name in outputs}
-    links = [f"from_{name} -> pe.{name}" for name in inputs]
-    links += [f"pe.{name} -> to_{name}" for name in outputs]
-    stats = run_config({"ports": ports, "pes": {"pe": pe}, "links": links, **settings},
-                       "--engine", engine, held=held)
-    return [payloads(f"to_{name}.pcap") for name in outputs], stats
 
 
 @needs_shared
@@ -338,39 +317,3 @@ def test_the_example_nat(engine):
         list(map(framed, [tcp(SERVER, HOST), udp(SERVER, other)]))]
     assert stats["drops"] == {"pe/no_mapping": 1}
     assert stats["pes"]["pe"]["lookups_ahead"] + stats["pes"]["pe"]["lookups_single"] >= 3
-
-
-def code_blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(), re.S)
-
-
-def test_the_tutorial_as_written():
-    sources = code_blocks("tutorial.md", "java")
-    for name, source in zip(["pass", "block", "limiter"], sources):
-        write(f"{name}.phonepl", source)
-    config, deployment = code_blocks("tutorial.md", "json")
-    write("limiter.json", config)
-    sent = []
-    for command in code_blocks("tutorial.md", "sh"):
-        netvm(*shlex.split(command)[1:], "--set", "ports.in.generate.rate=1e6")
-        sent.append(len(payloads("limited.pcap")))
-    assert sent[:2] == [10000, 7500] and 80 <= sent[2] < 2000
-    assert read_stats()["pes"]["limit"]["counters"] == {"sources": 4}
-    assert len(sources[-1].splitlines()) < 40
-    netvm("check", write("deployment.json", deployment))
-
-    # On a capture's clock the result is exact: the burst, and one more each 10 ms.
-    frames = [framed(udp((f"198.18.0.{n % 2}", 1), SERVER)) for n in range(1002)]
-    for engine in ["jit", "interp"]:
-        assert len(run_phonepl(sources[-1], frames, engine)[0]) == 2 * (20 + 100)
-
-
-def test_the_examples_of_the_reference():
-    hop, table = code_blocks("phonepl.md", "java")
-    [pe] = map(json.loads, code_blocks("phonepl.md", "json"))
-    write("hop.phonepl", hop)
-    frames = [framed(udp(HOST, SERVER, ttl=ttl)) for ttl in (4, 5)]
-    [sent], stats = run_ports(pe, {"in": [*frames, FRAME]}, ["out"], "jit")
-    assert sent == frames[:1] and stats["drops"] == {"pe/expired": 1, "pe/not_ip": 1}
-    netvm("check", write("own.phonepl", table + program("if (t.find(1)) out.put(p);",
-                                                        "Table<u32, u8> t;")))

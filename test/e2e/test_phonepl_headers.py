@@ -6,8 +6,8 @@ import subprocess
 
 from datagrams import fragments, framed, icmp, ip, tcp, udp
 from hosts import bad_checksums
+from phonepl_rig import program, run_ports
 from support import on_both_engines, run_phonepl, write
-from test_phonepl import program, run_ports
 from traffic import mixed
 
 V4 = ("198.18.0.7", 4000), ("203.0.113.80", 80), ("192.0.2.1", 5555)
