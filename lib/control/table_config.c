@@ -117,10 +117,10 @@ static void set_fields(json_t *list, size_t index, json_t *fields) {
         const char *spelling;
         json_t *old;
         void *next;
-        json_object_foreach_safe(entry, next, spelling,
-                                 old) if (strcasecmp(spelling, key) == 0 &&
-                                          (json_is_null(value) || strcmp(spelling, key) != 0))
-            json_object_del(entry, spelling);
+        json_object_foreach_safe (entry, next, spelling, old)
+            if (strcasecmp(spelling, key) == 0 &&
+                (json_is_null(value) || strcmp(spelling, key) != 0))
+                json_object_del(entry, spelling);
         if (!json_is_null(value))
             json_object_set(entry, key, value);
     }

@@ -101,7 +101,7 @@ static void remove_key(json_t *object, const char *key) {
     const char *name;
     json_t *value;
     void *next;
-    json_object_foreach_safe(object, next, name, value) {
+    json_object_foreach_safe (object, next, name, value) {
         if (strcasecmp(name, key) == 0)
             json_object_del(object, name);
     }

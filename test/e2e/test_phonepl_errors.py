@@ -6,8 +6,8 @@ import subprocess
 
 import pytest
 
+from phonepl_rig import program
 from support import CONFIGS, NETVM, ROOT, refusal, write, write_config
-from test_phonepl import program
 
 # A handler's body or the members before a ¶; ‸ marks the place.
 ERRORS = [
@@ -52,6 +52,7 @@ ERRORS = [
     ("out.put(p)‸\n", "expected ';' after ')'"),
     ("‸/* open", "never closed"),
     ("import ‸absent;¶", "there is no absent.phonepl"),
+    ("import ‸common.icmp;¶", "common/icmp.phonepl is private to the stock functions; copy"),
     ("u8[0x40000000] ‸a;¶", "limit of 1 GiB"),
     ("var x = ‸min(p, 1);", "orders numbers, not Packet and u32"),
     ('const { Bytes b; b = "a" ‸+ "b"; }', "a Bytes variable changes only at run time"),

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import random
+import shutil
 import socket
 import threading
 from contextlib import closing
@@ -78,9 +79,10 @@ def test_a_transfer_survives_new_code_lcores_rules_routes_and_forwards(lab):
 
     nat = (CONFIGS / "nat44.phonepl").read_text()
     handler = "void from_inside(Packet p) {"
-    write("counting.phonepl", nat.replace(handler, f"Counter leaving; {handler} leaving++;"))
+    shutil.copytree(CONFIGS, "own")
+    write("own/nat44.phonepl", nat.replace(handler, f"Counter leaving; {handler} leaving++;"))
     pes = gateway.config["pes"]
-    pes["nat"] = {"program": "counting.phonepl", "lcore": 1, "params": {
+    pes["nat"] = {"program": "own/nat44.phonepl", "lcore": 1, "params": {
         **pes["nat"]["params"], "forwards": [{"proto": "tcp", "port": 22, "to": "198.18.0.2"}]}}
     pes["firewall"]["params"]["rules"] = []
     pes["router"]["params"]["routes"].insert(0, {"prefix": "10.0.0.0/8", "via": "203.0.113.7"})

@@ -14,6 +14,11 @@ enum {
     MAX_MNEMONICS = 1024,
 };
 
+_Static_assert(IR_PUSH_INPUT == 0 && IR_PUSH_OUTPUT == 1 && IR_PULL_INPUT == 2 &&
+                   IR_PULL_OUTPUT == 3 && IR_ON_INIT == 0 && IR_ON_PUSH == 1 && IR_ON_PULL == 2 &&
+                   IR_ON_TIMER == 3 && IR_FILE_SHIFT == 25,
+               "stored bytecode holds these numbers");
+
 /* The mnemonics that one file uses; its instructions refer to them by position. */
 struct vocabulary {
     const struct netil_opcode *opcodes[MAX_MNEMONICS];

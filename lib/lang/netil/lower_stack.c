@@ -60,14 +60,15 @@ void netil_push(struct netil_lowering *lowering, ir_register value) {
         push_cell(lowering, (struct netil_cell){value, 0});
 }
 
-void netil_settle(struct netil_lowering *lowering, uint32_t depth) {
+/* Moves a cell's value into its own variable. */
+static void settle(struct netil_lowering *lowering, uint32_t depth) {
     assign(lowering, lowering->slots + depth, lowering->stack[depth]);
     lowering->stack[depth] = (struct netil_cell){lowering->slots + depth, 0};
 }
 
 void netil_settle_all(struct netil_lowering *lowering) {
     for (uint32_t depth = 0; depth < lowering->depth; depth++)
-        netil_settle(lowering, depth);
+        settle(lowering, depth);
 }
 
 ir_register netil_pop(struct netil_lowering *lowering) {
@@ -75,7 +76,7 @@ ir_register netil_pop(struct netil_lowering *lowering) {
     if (cell->base == IR_ZERO)
         return netil_number(lowering, cell->offset);
     if (cell->offset)
-        netil_settle(lowering, lowering->depth);
+        settle(lowering, lowering->depth);
     return cell->base;
 }
 
@@ -105,7 +106,7 @@ void netil_pop_into(struct netil_lowering *lowering, ir_register local) {
     struct netil_cell value = lowering->stack[--lowering->depth];
     for (uint32_t depth = 0; depth < lowering->depth; depth++)
         if (lowering->stack[depth].base == local)
-            netil_settle(lowering, depth);
+            settle(lowering, depth);
     /* A value that was just computed can go straight into the local. */
     struct ir_program *program = lowering->program;
     if (program->code.count > lowering->block_start && value.base == netil_next_slot(lowering) &&

@@ -54,8 +54,7 @@ ir_register netil_pop(struct netil_lowering *lowering);
 /* Pops a cell into a variable that outlasts it. */
 void netil_pop_into(struct netil_lowering *lowering, ir_register local);
 
-/* Moves a cell's value into its own variable. */
-void netil_settle(struct netil_lowering *lowering, uint32_t depth);
+/* Moves each cell's value into its own variable. */
 void netil_settle_all(struct netil_lowering *lowering);
 
 /* Each adds a counter and returns its number. */

@@ -72,8 +72,9 @@ void netpdl_jump_if_absent(struct netpdl_header *header, const struct netpdl_fie
                    netpdl_constant(NETPDL_ABSENT), label);
 }
 
-struct netpdl_range netpdl_slice(struct netil_emitter *emitter, struct netpdl_range whole,
-                                 struct netpdl_range part, netil_label_id outside) {
+/* Part of a range; a constant size of 0 is all the rest. Goes to `outside` if it does not fit. */
+static struct netpdl_range slice_of(struct netil_emitter *emitter, struct netpdl_range whole,
+                                    struct netpdl_range part, netil_label_id outside) {
     netpdl_jump_if(emitter, part.offset, NETPDL_GT, whole.size, outside);
     struct netpdl_value rest = netpdl_compute(emitter, whole.size, NETPDL_SUBTRACT, part.offset);
     if (netpdl_is_constant(part.size) && !part.size.constant)
@@ -108,7 +109,7 @@ static struct netpdl_range range_of(struct netpdl_header *header, expression_ref
     if (!is_packet(expression->operands[0]) || part.offset.local != header->offset.local ||
         ahead > NETPDL_MAX_FIELD_SIZE || !netpdl_is_constant(part.size) ||
         part.size.constant - 1 > NETPDL_MAX_FIELD_SIZE)
-        return netpdl_slice(header->emitter, range, part, header->cut_short);
+        return slice_of(header->emitter, range, part, header->cut_short);
     if (ahead + part.size.constant > header->available)
         netpdl_jump_if(header->emitter, netpdl_plus(part.offset, part.size.constant), NETPDL_GT,
                        range.size, header->cut_short);

@@ -6,12 +6,15 @@
 
 typedef const struct netpdl_node *node_ref;
 
+static void emit_statements(struct netpdl_header *header, node_ref list);
+
 static bool is_watched(const struct netpdl_walker *walker, const struct netpdl_field *field) {
     const struct netpdl_visitor *visitor = &walker->route->visitor;
     return visitor->watches && visitor->watches(visitor->context, field);
 }
 
-bool netpdl_has_effect(node_ref node, const void *context) {
+/* Whether the node itself keeps a field or sets a variable that is needed. */
+static bool has_effect(node_ref node, const void *context) {
     const struct netpdl_walker *walker = context;
     if (node->kind == NETPDL_ASSIGN)
         return node->variable->id == NETPDL_PACKET_LENGTH ||
@@ -22,7 +25,7 @@ bool netpdl_has_effect(node_ref node, const void *context) {
 }
 
 static bool cannot_be_repeated(node_ref node, const void *walker) {
-    return node->field ? is_watched(walker, node->field) : netpdl_has_effect(node, walker);
+    return node->field ? is_watched(walker, node->field) : has_effect(node, walker);
 }
 
 static bool moves(node_ref node, const void *context) {
@@ -117,9 +120,9 @@ static void keep_field(struct netpdl_header *header, node_ref node, struct netpd
                      netpdl_decode(header, range, node->mask, node->is_little_endian));
     if (slot && is_watched(walker, node->field))
         walker->route->visitor.occur(walker->route->visitor.context, header, node, range);
-    if (netpdl_list_holds(node->body, netpdl_has_effect, walker)) {
+    if (netpdl_list_holds(node->body, has_effect, walker)) {
         struct netpdl_header part = part_of(header, range);
-        netpdl_emit_statements(&part, node->body);
+        emit_statements(&part, node->body);
         netil_place(emitter, part.cut_short);
     }
     emitter->next_local = first_local;
@@ -193,7 +196,7 @@ static void emit_choice(struct netpdl_header *header, node_ref node) {
         emitter->next_local = first_local;
         struct netpdl_header inside = *header;
         netil_place(emitter, branch->label);
-        netpdl_emit_statements(&inside, branch->list);
+        emit_statements(&inside, branch->list);
         if (is_moving)
             netpdl_store(emitter, joined, inside.offset);
         netil_put(emitter, "jump", done);
@@ -232,7 +235,7 @@ static void emit_rounds(struct netpdl_header *header, node_ref node) {
     struct netpdl_header inside = *header;
     inside.loop = &loop;
     inside.may_start_over = false;
-    netpdl_emit_statements(&inside, node->body);
+    emit_statements(&inside, node->body);
     netpdl_store(emitter, loop.offset_local, inside.offset);
     netil_place(emitter, loop.next_round);
     if (node->kind == NETPDL_DO_LOOP || node->kind == NETPDL_WHILE_LOOP)
@@ -258,7 +261,7 @@ static void emit_size_loop(struct netpdl_header *header, node_ref node) {
         require_run(header, node);
     else
         netpdl_jump_if(emitter, range.size, NETPDL_GT, remaining(header), header->cut_short);
-    if (netpdl_list_holds(node->body, netpdl_has_effect, header->walker)) {
+    if (netpdl_list_holds(node->body, has_effect, header->walker)) {
         uint32_t first_local = emitter->next_local;
         struct netpdl_header part = part_of(header, range);
         emit_rounds(&part, node);
@@ -300,14 +303,14 @@ static void emit_assignment(struct netpdl_header *header, node_ref node) {
 void netpdl_emit_statement(struct netpdl_header *header, node_ref node) {
     if (header->walker->failed || netil_emitter_is_full(header->emitter) ||
         (!netpdl_node_holds(node, moves, NULL) &&
-         !netpdl_node_holds(node, netpdl_has_effect, header->walker)))
+         !netpdl_node_holds(node, has_effect, header->walker)))
         return;
     if (node->kind == NETPDL_UNSUPPORTED) {
         netpdl_refuse(header->walker, node->value->place, node->value->text);
     } else if (node->kind < NETPDL_BLOCK) {
         emit_field(header, node);
     } else if (node->kind == NETPDL_BLOCK) {
-        netpdl_emit_statements(header, node->body);
+        emit_statements(header, node->body);
     } else if (node->kind == NETPDL_IF || node->kind == NETPDL_SWITCH) {
         emit_choice(header, node);
     } else if (node->kind == NETPDL_SIZE_LOOP) {
@@ -325,7 +328,7 @@ void netpdl_emit_statement(struct netpdl_header *header, node_ref node) {
     }
 }
 
-void netpdl_emit_statements(struct netpdl_header *header, node_ref list) {
+static void emit_statements(struct netpdl_header *header, node_ref list) {
     for (node_ref node = list; node; node = node->next)
         netpdl_emit_statement(header, node);
 }
@@ -333,7 +336,7 @@ void netpdl_emit_statements(struct netpdl_header *header, node_ref list) {
 /* Code outside the format has no fields, so what is unknown there cannot move the offset. */
 void netpdl_emit_code(struct netpdl_header *header, node_ref list) {
     for (node_ref node = list; node; node = node->next)
-        if (netpdl_node_holds(node, netpdl_has_effect, header->walker))
+        if (netpdl_node_holds(node, has_effect, header->walker))
             netpdl_emit_statement(header, node);
 }
 
@@ -361,7 +364,7 @@ static node_ref first_needless(const struct netpdl_header *header) {
                         ? !is_unsupported(node, NULL)
                         : !netpdl_node_holds(node, is_unsupported, NULL);
         if (header->walker->needs_end[header->protocol->id] ||
-            netpdl_node_holds(node, netpdl_has_effect, header->walker) ||
+            netpdl_node_holds(node, has_effect, header->walker) ||
             (can_tell && netpdl_node_holds(node, can_be_cut_short, NULL)))
             needless = node->next;
     }
@@ -379,7 +382,7 @@ void netpdl_parse_header(struct netpdl_header *header) {
     node_ref needless = first_needless(header);
     for (node_ref node = protocol->format; node != needless; node = node->next)
         netpdl_emit_statement(header, node);
-    if (netpdl_list_holds(protocol->after, netpdl_has_effect, header->walker))
+    if (netpdl_list_holds(protocol->after, has_effect, header->walker))
         netpdl_header_end(header);
     header->may_start_over = false;
     netpdl_emit_code(header, protocol->after);

@@ -103,7 +103,6 @@ struct netpdl_header {
 void netpdl_parse_header(struct netpdl_header *header);
 void netpdl_emit_code(struct netpdl_header *header, const struct netpdl_node *list);
 void netpdl_emit_statement(struct netpdl_header *header, const struct netpdl_node *node);
-void netpdl_emit_statements(struct netpdl_header *header, const struct netpdl_node *list);
 
 /* Jumps to the header that follows, or else to the walk's end. */
 void netpdl_emit_encapsulation(struct netpdl_header *header, bool leads_the_way);
@@ -119,9 +118,6 @@ const struct netpdl_visit *netpdl_visit_for(struct netpdl_walker *walker,
 
 /* Where the same header is parsed by the code for any offset. */
 netil_label_id netpdl_start_over(struct netpdl_header *header);
-
-/* Whether the node itself keeps a field or sets a variable that is needed. */
-bool netpdl_has_effect(const struct netpdl_node *node, const void *walker);
 
 struct netpdl_branch {
     const struct netpdl_node *list;
@@ -152,10 +148,6 @@ void netpdl_jump_if_absent(struct netpdl_header *header, const struct netpdl_fie
                            netil_label_id label);
 struct netpdl_value netpdl_decode(struct netpdl_header *header, struct netpdl_range range,
                                   uint32_t mask, bool is_little_endian);
-
-/* Part of a range; a constant size of 0 is all the rest. Goes to `outside` if it does not fit. */
-struct netpdl_range netpdl_slice(struct netil_emitter *emitter, struct netpdl_range whole,
-                                 struct netpdl_range part, netil_label_id outside);
 
 struct netpdl_value netpdl_evaluate(struct netpdl_header *header,
                                     const struct netpdl_expression *expression);

@@ -54,21 +54,22 @@ static uint32_t case_key(struct pl_compiler *c, const struct pl_node *node,
 static void jump_to_case(struct pl_compiler *c, const struct pl_node *node, struct pl_value value,
                          struct pl_label *bodies, struct pl_label *done) {
     uint32_t total = 0;
-    pl_each(option, node->list) total += pl_count(option->list);
+    pl_each (option, node->list)
+        total += pl_count(option->list);
     if (total > NETIL_MAX_SWITCH)
         pl_fail(c, "more cases than the limit of %d", NETIL_MAX_SWITCH);
     uint32_t *keys = pl_allocate(c->unit, total, sizeof *keys);
     struct pl_label **targets = pl_allocate(c->unit, total + 1, sizeof(struct pl_label *));
     uint32_t count = 0;
     targets[total] = done;
-    pl_each(option, node->list) {
+    pl_each (option, node->list) {
         pl_visit(c, option->place);
         *bodies = pl_new_label(c);
         if (!option->list && targets[total] != done)
             pl_fail(c, "the switch has a default already");
         if (!option->list)
             targets[total] = bodies;
-        pl_each(key, option->list) {
+        pl_each (key, option->list) {
             keys[count] = case_key(c, key, value.type);
             for (uint32_t i = 0; i < count; i++)
                 if (keys[i] == keys[count])
@@ -94,7 +95,7 @@ void pl_compile_switch(struct pl_compiler *c, const struct pl_node *node) {
     jump_to_case(c, node, value, bodies, &done);
     frame->on_break = &done;
     frame->choices++;
-    pl_each(option, node->list) {
+    pl_each (option, node->list) {
         pl_place_label(c, bodies++);
         pl_compile_statement(c, option->a);
         pl_jump(c, &done);

@@ -33,8 +33,8 @@ struct pl_arguments pl_evaluate_arguments(struct pl_compiler *c, const struct pl
                                          pl_allocate(c->unit, count, sizeof(struct pl_value))};
     if (first)
         arguments.values[arguments.count++] = keep_header(c, *first);
-    pl_each(argument, list) arguments.values[arguments.count++] =
-        keep_header(c, pl_evaluate(c, argument));
+    pl_each (argument, list)
+        arguments.values[arguments.count++] = keep_header(c, pl_evaluate(c, argument));
     return arguments;
 }
 
@@ -158,7 +158,7 @@ static uint32_t count_fitting(struct pl_compiler *c, const struct search *search
     struct pl_frame frame;
     uint32_t fitting = 0;
     enter(c, &frame, NULL, search->coprocessor);
-    pl_each(parameter, function->list) {
+    pl_each (parameter, function->list) {
         *wanted = pl_type_of(c, parameter->type);
         if (!pl_converts(search->arguments.values[fitting], *wanted))
             break;
@@ -182,7 +182,8 @@ static bool fits(struct pl_compiler *c, struct search *search, const struct pl_n
 static const struct pl_node *find_method(struct pl_compiler *c, struct search *search) {
     const struct pl_node *methods = search->coprocessor->type->declaration->list;
     for (const struct pl_node *method = methods; method; method = method->next, c->steps++)
-        if (strcmp(method->name, search->call->name) == 0 && fits(c, search, method))
+        if (strcmp(method->name, search->call->name) == 0 && pl_is_visible(c, method) &&
+            fits(c, search, method))
             return method;
     search->coprocessor = search->misfits ? search->coprocessor : NULL;
     return NULL;
@@ -207,9 +208,10 @@ static const struct pl_builtin *find_builtin(const char *name, struct pl_argumen
 static _Noreturn void unknown_function(struct pl_compiler *c, const struct search *search,
                                        const struct pl_value *receiver) {
     struct nv_suggestion suggestion = {.wanted = search->call->name};
-    pl_each(method,
-            receiver && receiver->type->declaration ? receiver->type->declaration->list : NULL)
-        nv_suggestion_offer(&suggestion, method->name);
+    pl_each (method,
+             receiver && receiver->type->declaration ? receiver->type->declaration->list : NULL)
+        if (pl_is_visible(c, method))
+            nv_suggestion_offer(&suggestion, method->name);
     pl_offer_symbols(c, PL_FUNCTION_SYMBOL, &suggestion);
     for (size_t i = 0; i < NV_COUNT(builtin_tables); i++)
         for (const struct pl_builtin *builtin = builtin_tables[i]; builtin->name; builtin++)
@@ -284,10 +286,7 @@ struct pl_value pl_compile_call(struct pl_compiler *c, const struct pl_node *nod
 
 struct pl_value pl_call_builtin_function(struct pl_compiler *c, const char *name, struct pl_value a,
                                          struct pl_value b) {
-    const struct pl_symbol *symbol = NULL;
-    do
-        symbol = pl_find_global(c, name, PL_FUNCTION_SYMBOL, symbol);
-    while (symbol && !symbol->declaration->place.file->is_builtin);
+    const struct pl_symbol *symbol = pl_find_builtin_function(c, name);
     if (!symbol)
         pl_fail(c, "the built-in function '%s' is missing; install netvm again", name);
     return pl_expand(c, symbol->declaration, NULL,

@@ -136,6 +136,8 @@ struct pl_symbol *pl_add_global(struct pl_compiler *c, const struct pl_node *dec
                                 enum pl_symbol_class class);
 struct pl_symbol *pl_add_local(struct pl_compiler *c, const char *name, struct pl_value value);
 /* The first symbol of that name after `previous`, or NULL. The program's hide the built-in ones. */
+bool pl_is_visible(const struct pl_compiler *c, const struct pl_node *declaration);
+struct pl_symbol *pl_find_builtin_function(struct pl_compiler *c, const char *name);
 struct pl_symbol *pl_find_global(struct pl_compiler *c, const char *name,
                                  enum pl_symbol_class class, const struct pl_symbol *previous);
 struct pl_symbol *pl_find_symbol(struct pl_compiler *c, const char *name,

@@ -29,7 +29,7 @@ static void set_parameter(struct pl_compiler *c, struct netil_parameter *paramet
 
 static void add_parameters(struct pl_compiler *c, struct netil_coprocessor *use,
                            const struct pl_node *list) {
-    pl_each(argument, list) {
+    pl_each (argument, list) {
         pl_visit(c, argument->place);
         if (argument->kind != PL_LABELLED || argument->a->kind != PL_NAME)
             pl_fail(c, "a coprocessor's parameters are named, as in capacity: 4096");

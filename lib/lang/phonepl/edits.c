@@ -326,7 +326,7 @@ struct pl_value pl_with(struct pl_compiler *c, struct pl_value owner, const stru
     editor->packet = owner;
     editor->packet.type = &pl_packet;
     bool steers = false;
-    pl_each(argument, list) {
+    pl_each (argument, list) {
         add_edit(editor, owner, argument);
         steers |= editor->edits[editor->count - 1].field.layout.steers ||
                   !editor->edits[editor->count - 1].header.is_outer;
@@ -347,7 +347,7 @@ struct pl_value pl_new_header(struct pl_compiler *c, const struct pl_type *type,
     struct pl_window window = {.address = pl_take_scratch(c, pl_number(NV_ROUND_UP(size, 4)))};
     for (uint32_t done = 0; done < size; done += 4)
         pl_window_store(c, window, pl_number(done), 4, pl_number(0));
-    pl_each(argument, list) {
+    pl_each (argument, list) {
         uint32_t mark = c->emitter->next_local;
         const struct pl_node *label = label_of(c, argument);
         struct pl_header_field field = pl_describe_field(c, type, label->name);

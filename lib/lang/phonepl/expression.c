@@ -86,7 +86,7 @@ static struct pl_value new_record(struct pl_compiler *c, const struct pl_type *t
     struct pl_word *words = pl_new_words(c, type->words);
     uint64_t given = 0;
     uint32_t position = 0;
-    pl_each(argument, list) {
+    pl_each (argument, list) {
         pl_visit(c, argument->place);
         bool is_labelled = argument->kind == PL_LABELLED && argument->a->kind == PL_NAME;
         if (!is_labelled && position == type->length)

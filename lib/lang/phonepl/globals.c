@@ -25,12 +25,11 @@ static struct pl_value compute(struct pl_compiler *c, const struct pl_node *node
 static struct pl_value json_list(struct pl_compiler *c, const struct pl_node *list,
                                  const struct pl_type *type) {
     json_t *items = pl_own(c, json_array());
-    pl_each(item, list->list) if (json_array_append(
-                                      items, pl_to_json(c, pl_evaluate_constant(c, item,
-                                                                                type->element
-                                                                                    ? type->element
-                                                                                    : &pl_any))) !=
-                                  0) pl_fail(c, "this cannot be written as JSON");
+    pl_each (item, list->list)
+        if (json_array_append(
+                items, pl_to_json(c, pl_evaluate_constant(
+                                         c, item, type->element ? type->element : &pl_any))) != 0)
+            pl_fail(c, "this cannot be written as JSON");
     return (struct pl_value){
         type->element ? pl_array_of(c, &pl_string, pl_count(list->list)) : type, .json = items};
 }
@@ -178,7 +177,7 @@ static void initialise(struct pl_compiler *c, struct pl_value target,
 }
 
 void pl_resolve_globals(struct pl_compiler *c) {
-    pl_each(node, c->program->declarations) {
+    pl_each (node, c->program->declarations) {
         bool is_type = node->kind == PL_ENUM || node->kind == PL_RECORD;
         if (node->place.file->is_builtin ||
             (!is_type && node->kind != PL_VARIABLE && node->kind != PL_CONSTANT &&

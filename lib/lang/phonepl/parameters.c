@@ -203,8 +203,9 @@ static const char *const *parameter_names(struct pl_compiler *c) {
     const char **names =
         pl_allocate(c->unit, pl_count(c->program->declarations) + 1, sizeof *names);
     uint32_t count = 0;
-    pl_each(node, c->program->declarations) if (node->kind == PL_PARAMETER) names[count++] =
-        node->name;
+    pl_each (node, c->program->declarations)
+        if (node->kind == PL_PARAMETER)
+            names[count++] = node->name;
     return names;
 }
 

@@ -20,7 +20,7 @@ static struct pl_node *parse_field(struct pl_parser *parser, enum pl_node_kind k
 
 static void check_parameters(struct pl_parser *parser, const struct pl_node *list) {
     uint32_t count = 0;
-    pl_each(parameter, list) {
+    pl_each (parameter, list) {
         if (++count > MAX_PARAMETERS)
             pl_fail_at(parser->unit, parameter->place, "more parameters than the limit of %d",
                        MAX_PARAMETERS);

@@ -105,7 +105,9 @@ static void note_assignment(struct pl_parser *parser, const struct pl_node *targ
         target = target->a;
     if (target->kind != PL_NAME)
         return;
-    pl_each(known, parser->assigned) if (strcmp(known->name, target->name) == 0) return;
+    pl_each (known, parser->assigned)
+        if (strcmp(known->name, target->name) == 0)
+            return;
     parser->assigned =
         pl_make_node(parser, parser->token,
                      (struct pl_node){PL_NAME, .name = target->name, .next = parser->assigned});

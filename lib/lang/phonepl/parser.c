@@ -23,7 +23,8 @@ struct pl_node *pl_make_node(struct pl_parser *parser, const struct pl_token *to
                              struct pl_node node) {
     const struct pl_node *children[] = {node.type, node.a, node.b, node.c, node.list};
     for (size_t i = 0; i < NV_COUNT(children); i++)
-        pl_each(child, children[i]) node.height = (uint16_t)NV_MAX(node.height, child->height + 1);
+        pl_each (child, children[i])
+            node.height = (uint16_t)NV_MAX(node.height, child->height + 1);
     if (node.height > MAX_NESTING)
         too_deep(parser);
     node.place = token->place;

@@ -13,6 +13,7 @@ enum {
 
 struct reading {
     struct pl_program *program;
+    const char *main_path;
     const struct pl_file *files[MAX_FILES];
     uint32_t count, own_count;
     nv_buffer *names;
@@ -61,29 +62,44 @@ static void read_file(struct reading *reading, const char *path, bool is_builtin
              place);
 }
 
+/* NULL if there is no such file. */
+static const char *find_beside(struct pl_unit *unit, const char *anchor, const char *name) {
+    const char *slash = strrchr(anchor, '/');
+    const char *path =
+        pl_format(unit, "%.*s%s", slash ? (int)(slash - anchor) + 1 : 0, anchor, name);
+    return access(path, F_OK) == 0 ? path : NULL;
+}
+
 static void import(struct reading *reading, const struct pl_node *node) {
     struct pl_unit *unit = &reading->program->unit;
-    const char *importer = node->place.file->source.name;
     const char *name = pl_format(unit, "%s.phonepl", node->name);
-    const char *slash = strrchr(importer, '/');
-    const char *beside =
-        pl_format(unit, "%.*s%s", slash ? (int)(slash - importer) + 1 : 0, importer, name);
+    const char *path = find_beside(unit, node->place.file->source.name, name);
+    if (!path)
+        path = find_beside(unit, reading->main_path, name);
     char shipped[PATH_MAX];
-    if (access(beside, F_OK) == 0)
-        read_file(reading, beside, node->place.file->is_builtin, node->place);
-    else if (nv_find_shipped(name, shipped, unit->error))
-        read_file(reading, shipped, node->place.file->is_builtin, node->place);
+    if (!path && nv_find_shipped(name, shipped, unit->error)) {
+        /* The other files change from release to release, which would break the program. */
+        if (strcmp(node->name, "common/log") != 0)
+            pl_fail_at(unit, node->place,
+                       "%s is private to the stock functions; copy its folder beside the program",
+                       shipped);
+        path = shipped;
+    }
+    if (path)
+        read_file(reading, path, node->place.file->is_builtin, node->place);
     else if (!pl_is_stream_class(node->name))
-        pl_fail_at(unit, node->place, "there is no %s, here or among the stock functions", beside);
+        pl_fail_at(unit, node->place, "there is no %s beside this file or the main one", name);
 }
 
 static void import_all(struct reading *reading, struct pl_node *const *first) {
-    pl_each(node, *first) if (node->kind == PL_IMPORT) import(reading, node);
+    pl_each (node, *first)
+        if (node->kind == PL_IMPORT)
+            import(reading, node);
 }
 
 static void find_class(struct pl_program *program, const struct pl_file *main) {
     struct pl_unit *unit = &program->unit;
-    pl_each(node, program->declarations) {
+    pl_each (node, program->declarations) {
         if (node->kind != PL_CLASS && node->kind != PL_CONSTRUCTOR)
             continue;
         const struct pl_node **found =
@@ -106,7 +122,7 @@ static void find_class(struct pl_program *program, const struct pl_file *main) {
 
 void pl_read_program(struct pl_program *program, const struct nv_source_text *source,
                      nv_buffer *names) {
-    struct reading reading = {program, .names = names, .end = &program->declarations};
+    struct reading reading = {program, source->name, .names = names, .end = &program->declarations};
     char builtin[PATH_MAX];
     if (!nv_find_shipped("builtin/all.phonepl", builtin, program->unit.error))
         pl_escape(&program->unit);

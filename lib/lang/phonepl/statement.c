@@ -4,8 +4,9 @@
 #include <string.h>
 
 static bool is_assigned(const struct pl_compiler *c, const char *name) {
-    pl_each(assigned, c->frame->function ? c->frame->function->b
-                                         : NULL) if (strcmp(assigned->name, name) == 0) return true;
+    pl_each (assigned, c->frame->function ? c->frame->function->b : NULL)
+        if (strcmp(assigned->name, name) == 0)
+            return true;
     return false;
 }
 
@@ -116,7 +117,7 @@ static void assign(struct pl_compiler *c, const struct pl_node *node) {
 
 static void compile_block(struct pl_compiler *c, const struct pl_node *block) {
     struct pl_symbol *scope = c->frame->scope;
-    pl_each(statement, block->list) {
+    pl_each (statement, block->list) {
         if (statement->kind == PL_VARIABLE || (statement->kind == PL_CONSTANT && statement->name)) {
             pl_descend(c, statement);
             declare(c, statement);

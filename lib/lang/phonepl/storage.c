@@ -184,7 +184,7 @@ struct pl_value pl_constant_array(struct pl_compiler *c, const struct pl_node *l
     pl_size_of(c, pl_array_of(c, type->element, length));
     struct pl_word *words = pl_new_words(c, length * type->element->words);
     struct pl_word *next = words;
-    pl_each(item, list->list) {
+    pl_each (item, list->list) {
         memcpy(next, pl_evaluate_constant(c, item, type->element).words,
                type->element->words * sizeof *next);
         next += type->element->words;
@@ -214,7 +214,7 @@ struct pl_value pl_local_array(struct pl_compiler *c, const struct pl_type *type
     struct pl_value array = {type, PL_IN_DATA, .address = pl_take_scratch(c, pl_number(size))};
     clear(c, array.address, size);
     uint32_t index = 0;
-    pl_each(item, initial ? initial->list : NULL) {
+    pl_each (item, initial ? initial->list : NULL) {
         uint32_t mark = c->emitter->next_local;
         pl_store(c, pl_element(c, array, pl_number(index++)), pl_evaluate(c, item));
         pl_release_locals(c, mark);

@@ -4,7 +4,7 @@
 #include <string.h>
 
 void pl_declare_streams(struct pl_compiler *c) {
-    pl_each(parameter, c->program->constructor->list) {
+    pl_each (parameter, c->program->constructor->list) {
         pl_visit(c, parameter->place);
         if (c->stream_count == IR_MAX_PORTS)
             pl_fail(c, "more ports than the limit of %d", IR_MAX_PORTS);
@@ -118,9 +118,9 @@ void pl_check_main(struct pl_compiler *c) {
     bool is_usual = made && made->kind == PL_NEW && made->type->kind == PL_NAME &&
                     strcmp(made->type->name, class->name) == 0 &&
                     pl_count(made->list) == c->stream_count;
-    pl_each(argument, is_usual ? made->list : NULL) is_usual &=
-        argument->kind == PL_NEW && argument->type->kind == PL_NAME &&
-        pl_is_stream_class(argument->type->name);
+    pl_each (argument, is_usual ? made->list : NULL)
+        is_usual &= argument->kind == PL_NEW && argument->type->kind == PL_NAME &&
+                    pl_is_stream_class(argument->type->name);
     pl_visit(c, symbol->declaration->place);
     if (!is_usual)
         pl_fail(c,

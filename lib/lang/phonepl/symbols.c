@@ -43,7 +43,7 @@ struct pl_symbol *pl_add_global(struct pl_compiler *c, const struct pl_node *dec
 }
 
 void pl_declare_globals(struct pl_compiler *c) {
-    pl_each(node, c->program->declarations) {
+    pl_each (node, c->program->declarations) {
         if (node->kind == PL_FUNCTION)
             pl_add_global(c, node, PL_FUNCTION_SYMBOL);
         else if (node->kind == PL_ENUM || node->kind == PL_RECORD || node->kind == PL_COPROCESSOR)
@@ -60,11 +60,24 @@ struct pl_symbol *pl_add_local(struct pl_compiler *c, const char *name, struct p
     return c->frame->scope = symbol;
 }
 
+/* Built-in code keeps names that start with `_` to itself, so that no program can rely on them. */
+bool pl_is_visible(const struct pl_compiler *c, const struct pl_node *declaration) {
+    if (c->place.file->is_builtin)
+        return declaration->place.file->is_builtin;
+    return !declaration->place.file->is_builtin || declaration->name[0] != '_';
+}
+
 struct pl_symbol *pl_find_global(struct pl_compiler *c, const char *name,
                                  enum pl_symbol_class class, const struct pl_symbol *previous) {
     struct pl_symbol *symbol = previous ? previous->next : *bucket_of(c, name);
-    while (symbol &&
-           (!matches(symbol, name, class) || is_builtin(symbol) < c->place.file->is_builtin))
+    while (symbol && !(matches(symbol, name, class) && pl_is_visible(c, symbol->declaration)))
+        symbol = symbol->next;
+    return symbol;
+}
+
+struct pl_symbol *pl_find_builtin_function(struct pl_compiler *c, const char *name) {
+    struct pl_symbol *symbol = *bucket_of(c, name);
+    while (symbol && !(matches(symbol, name, PL_FUNCTION_SYMBOL) && is_builtin(symbol)))
         symbol = symbol->next;
     return symbol;
 }
@@ -82,7 +95,7 @@ void pl_offer_symbols(struct pl_compiler *c, enum pl_symbol_class class,
     for (int list = -1; list < PL_BUCKETS; list++)
         for (const struct pl_symbol *symbol = list < 0 ? c->frame->scope : c->globals[list]; symbol;
              symbol = symbol->next)
-            if (symbol->class == class)
+            if (symbol->class == class && (list < 0 || pl_is_visible(c, symbol->declaration)))
                 nv_suggestion_offer(suggestion, symbol->name);
 }
 

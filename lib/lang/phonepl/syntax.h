@@ -62,7 +62,8 @@ struct pl_node {
 
 static inline uint32_t pl_count(const struct pl_node *list) {
     uint32_t count = 0;
-    pl_each(item, list) count++;
+    pl_each (item, list)
+        count++;
     return count;
 }
 

@@ -203,7 +203,8 @@ const struct pl_type *pl_define_type(struct pl_compiler *c, const struct pl_node
                                  is_enum ? one_byte : widths, .fields = fields});
     if (!declaration->list)
         pl_fail(c, "%s is empty", declaration->name);
-    pl_each(member, declaration->list) add_field(c, type, fields, widths, member);
+    pl_each (member, declaration->list)
+        add_field(c, type, fields, widths, member);
     return type;
 }
 
