@@ -56,6 +56,17 @@ def test_every_shipped_config_is_valid():
         path.stem for path in CONFIGS.glob("*.phonepl"))
 
 
+def test_the_configs_of_the_manual_are_accepted():
+    pages = "".join(path.read_text() for path in [ROOT / "README.md", *ROOT.glob("docs/**/*.md")])
+    texts = [text for text in re.findall(r"```json\n(.*?)```", pages, re.S)
+             if '"ports"' in text and '"links"' in text and '"program"' not in text]
+    assert len(texts) > 10
+    for text in texts:
+        config = json.loads(text if text.startswith("{") else f"{{{text}}}")
+        VALIDATOR.validate(config)
+        netvm("check", write_config(config))
+
+
 @needs_shared
 def test_every_shared_example_is_valid():
     validate_all(Path(SHARED, "examples").glob("*.json"))
