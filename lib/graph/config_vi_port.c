@@ -95,6 +95,8 @@ static bool parse_mac(const json_t *object, struct nv_wire_settings *settings,
     if (!nv_profile_parse_mac(object, "mac", &mac, error))
         return false;
     memcpy(settings->mac, mac.bytes, sizeof settings->mac);
+    if (memcmp(mac.bytes, (uint8_t[ETHER_ADDR_LEN]){0}, ETHER_ADDR_LEN) == 0)
+        return nv_fail(error, "mac: switches drop frames from an address of all zeros");
     return !(mac.bytes[0] & 1) || nv_fail(error, "mac: a port cannot have a group's address");
 }
 

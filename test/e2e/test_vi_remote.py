@@ -257,6 +257,7 @@ def test_settings_are_checked():
             ({"peers": [TWO] * 257}, "vi.peers: at most 256"),
             ({"gateway": "192.0.2.1"}, "vi.gateway: 192.0.2.1 is not another host"),
             ({"mac": "ff:ff:ff:ff:ff:ff"}, "vi.mac: a port cannot have a group's address"),
+            ({"mac": "00:00:00:00:00:00"}, "vi.mac: switches drop frames"),
             ({"mtu": 9001}, "vi.mtu: "), ({"peer": []}, "did you mean 'peers'"),
             ({"links": ["net -> wire"]}, "ports.wire: it needs links to and from the wire"),
             ({"links": ["wire -> net"]}, "ports.wire: it needs links to and from the wire")]:
