@@ -5,21 +5,15 @@ import random
 import select
 import socket
 import struct
-import subprocess
 import time
 from pathlib import Path
 
 import pytest
 
-from support import (CONFIGS, FORWARD, NETVM, Running, ctl, live_stats, netvm, refusal, wait_for,
-                     write_config)
+from support import CONFIGS, Running, ctl, live_stats, netvm, refusal, wait_for, write_config
 from vi import (ASYNC, COMPARE_SWAP, CONNECT, DISCONNECT, FETCH_ADD, MAX_MESSAGE, PEER, PULL, READ,
                 RECEIVE, SEND, SERVER, WRITE, Failure, Nic, Queue, call, join)
-
-SLEEPY = {"idle_sleep_us": 200}
-ECHO = {"ports": {"app": {"socket": {}}}, "pes": {"echo": FORWARD},
-        "links": ["app -> echo -> app"], "runtime": SLEEPY}
-INTERPRETED = "--engine", "interp"
+from vi_runs import ECHO, INTERPRETED, SLEEPY, client
 
 
 def scattered(region, start, length, rng):
@@ -241,11 +235,6 @@ def test_a_send_waits_for_buffers_and_a_queue_is_pulled():
         assert feed.connect("app").do(PULL, memory[:]) == ("ok", MAX_MESSAGE)
         assert memory.bytes == message and feed.do(PULL, memory[:]) == ("empty", 0)
     assert not run.stats["drops"]
-
-
-def client(*arguments):
-    return subprocess.Popen([Path(NETVM).parent / "test" / "vi_client", *map(str, arguments)],
-                            stdin=subprocess.PIPE, stdout=subprocess.PIPE)
 
 
 def test_reloads_lose_no_message_and_can_begin_and_end_the_service():

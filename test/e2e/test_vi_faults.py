@@ -8,42 +8,14 @@ import select
 import signal
 import socket
 import struct
-from pathlib import Path
 
 import pytest
 
-from support import Running, live_stats, wait_for
-from test_vi import ECHO, INTERPRETED, client
+from support import live_stats, wait_for
 from vi import (ALL_RIGHTS, COMPARE_SWAP, DISCONNECT, FETCH_ADD, LOCAL_WRITE, MAX_MESSAGE, PULL,
                 READ, RECEIVE, REMOTE_ATOMIC, REMOTE_READ, REMOTE_WRITE, SEND, SERVER, ASYNC, WRITE,
                 Nic, Raw, call, join, memfd)
-
-NOTHING_HELD = {"clients": 0, "vis": 0, "connected": 0, "registered_bytes": 0}
-
-
-def resources(run):
-    process = Path(f"/proc/{run.process.pid}")
-    return (process / "maps").read_text().count("/memfd:"), len(os.listdir(process / "fd"))
-
-
-@contextlib.contextmanager
-def unharmed(config, *arguments):
-    """A bystander's connection outlasts the block, and then all resources come back."""
-    with Running(config, *INTERPRETED, *arguments) as run:
-        before = resources(run)
-        with Nic() as nic:
-            (a, b), memory = join(nic.vi(), nic.vi()), nic.region(4096)
-
-            def check():
-                assert a.post(RECEIVE, memory[8:]) and b.post(SEND, memory.put(os.urandom(8)))
-                assert a.received.outcomes(1) == b.sent.outcomes(1) == [("ok", 8)]
-                assert memory.bytes[8:] == bytes(memory.bytes[:8]).ljust(4088, b"\0")
-
-            run.check = check
-            yield run
-            check()
-        wait_for(lambda: NOTHING_HELD.items() <= live_stats()["vi"].items())
-        wait_for(lambda: resources(run) == before)
+from vi_runs import ECHO, client, unharmed
 
 
 def faulty_segments(nic, stranger, right):

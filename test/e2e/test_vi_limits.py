@@ -8,9 +8,8 @@ from pathlib import Path
 import pytest
 
 from support import NETVM, ROOT
-from test_vi import SLEEPY
-from test_vi_faults import unharmed
 from vi import MAX_MESSAGE, READ, SEND, WRITE, Failure, Nic, Queue, Raw, call, join
+from vi_runs import SLEEPY, unharmed
 
 ARENAS = 64 * Raw.ARENA  # address space, which the clients' queues hardly touch
 
