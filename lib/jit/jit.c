@@ -57,7 +57,7 @@ static int read_from_start(int fd, nv_buffer *contents) {
 static bool report_failure(int status, int message_fd, struct nv_error *error) {
     nv_buffer message = {0};
     read_from_start(message_fd, &message);
-    const char *text = WIFSIGNALED(status) ? strsignal(WTERMSIG(status)) : "";
+    const char *text = WIFSIGNALED(status) ? strsignal(WTERMSIG(status)) : "it gave no cause";
     if (message.count)
         text = message.items;
     nv_error_set(error, "the compiler failed: %.*s; --engine interp runs without it",
@@ -74,7 +74,7 @@ static bool converse(const struct compiler *compiler, const int *streams, const 
         cause = errno;
     if (!cause)
         cause = run_and_wait(compiler, streams, &status);
-    if (!cause && status)
+    if (!cause && (status || lseek(streams[STDOUT_FILENO], 0, SEEK_END) == 0))
         return report_failure(status, streams[STDERR_FILENO], error);
     if (!cause)
         cause = read_from_start(streams[STDOUT_FILENO], output);
@@ -121,12 +121,11 @@ bool nv_jit_build(const struct ir_program *program, const struct nv_target *targ
     nv_buffer request = {0};
     nv_buffer object = {0};
     bool built = prepare(program, target, NV_JIT_OBJECT, compiler.path, &request, error);
-    if (built && !nv_jit_cache_get(compiler.path, &request, &object)) {
-        built = run_compiler(&compiler, &request, &object, error);
-        if (built)
-            nv_jit_cache_put(compiler.path, &request, &object);
-    }
-    built = built && nv_image_link(&object, image, error);
+    bool is_cached = built && nv_jit_cache_get(compiler.path, &request, &object);
+    built = built && (is_cached || run_compiler(&compiler, &request, &object, error)) &&
+            nv_image_link(&object, image, error);
+    if (built && !is_cached)
+        nv_jit_cache_put(compiler.path, &request, &object);
     nv_buffer_free(&request);
     nv_buffer_free(&object);
     return built;

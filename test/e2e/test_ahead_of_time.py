@@ -83,6 +83,21 @@ def test_an_object_of_each_language_runs_with_no_compiler(appliance):
     assert "the compiler is missing" in refusal("run", sources[0], "-r", "in.pcap", "-w", "o.pcap")
 
 
+@pytest.mark.parametrize("failure, message", [
+    ("echo no room >&2", "the compiler failed: no room"), ("echo ELF", "is damaged")])
+def test_a_failure_of_the_compiler_is_not_cached(appliance, failure, message):
+    """A process that was started with SIGCHLD ignored gets no exit status."""
+    appliance()
+    compiler = Path(write("appliance/bin/netvm-jit", f"""#!/bin/sh
+        [ -e mended ] && exec '{Path(NETVM).with_name("netvm-jit")}'
+        {failure}; exit 1"""))
+    compiler.chmod(0o755)
+    arguments = ["compile", CONFIGS / "forward.netil", "-o", "program.o"]
+    assert message in refusal(*arguments, prefix=["env", "--ignore-signal=CHLD"])
+    write("mended", "")
+    netvm(*arguments)
+
+
 def test_an_xdp_object_keeps_its_entry_and_its_maps(appliance):
     source = compile_xdp(write("two.c", TWO_XDP_PROGRAMS), "two.o")
     expected = replay(source, "--entry", "count", "--engine", "interp", "--maps", "expected.json")
