@@ -11,8 +11,10 @@
 #include <stdint.h>
 
 enum {
-    NV_MAX_MAPS = 4095, /* with the inner maps that are made while running */
+    NV_MAX_MAPS = 4095,                /* with the inner maps that are made while running */
+    NV_MAX_OWN_MAPS = NV_MAX_MAPS - 3, /* without those that helpers use */
     NV_MAX_MAP_SLOTS = 1 << 28,
+    NV_MAX_MAP_ENTRIES = NV_MAX_MAP_SLOTS / 2,
     NV_MAX_KEY_SIZE = 512,
     NV_MAX_VALUE_SIZE = 1 << 23,
 };

@@ -4,6 +4,7 @@
 #include "lang/ebpf/object.h"
 #include "maps/helpers.h"
 
+#include <assert.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -11,6 +12,8 @@
 enum {
     PRINTS_SIZE = 1 << 18
 };
+
+static_assert(NV_MAX_OWN_MAPS + NV_BUILTIN_MAPS == NV_MAX_MAPS, "the helpers' maps come last");
 
 static void free_map(struct nv_maps *maps, uint32_t number) {
     struct nv_named_map *map = maps->by_number[number];
@@ -116,8 +119,6 @@ static bool add_builtin(struct nv_maps *maps, const json_t *interfaces, struct n
 
 static bool add_all(struct nv_maps *maps, const json_t *interfaces, struct nv_error *error) {
     const struct ebpf_object *object = maps->object;
-    if (object->maps.count > NV_MAX_MAPS - NV_BUILTIN_MAPS)
-        return nv_fail(error, "more maps than the limit of %d", NV_MAX_MAPS - NV_BUILTIN_MAPS);
     uint32_t count = object->maps.count + NV_BUILTIN_MAPS;
     nv_each (definition, &object->maps)
         count = definition->inner ? NV_MAX_MAPS : count;

@@ -9,10 +9,6 @@
 
 #include <stddef.h>
 
-enum {
-    NV_MAX_MAP_ENTRIES = NV_MAX_MAP_SLOTS / 2
-};
-
 struct nv_map_shape {
     uint32_t type; /* enum bpf_map_type */
     uint32_t key_size, value_size, max_entries;

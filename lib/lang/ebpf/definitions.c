@@ -30,6 +30,12 @@ static bool is_supported(uint32_t type) {
     }
 }
 
+static bool check_size(const char *name, const char *what, uint32_t size, uint32_t limit,
+                       struct nv_error *error) {
+    return size <= limit || nv_fail(error, "the map '%s' has %u %s, more than the limit of %u",
+                                    name, size, what, limit);
+}
+
 static bool check_form(const struct ebpf_map *map, const char *name, struct nv_error *error) {
     const char *type = libbpf_bpf_map_type_str(map->type);
     bool has_slots = map->type != BPF_MAP_TYPE_RINGBUF;
@@ -38,13 +44,9 @@ static bool check_form(const struct ebpf_map *map, const char *name, struct nv_e
                        map->type);
     if (!is_supported(map->type))
         return nv_fail(error, "the map '%s' is of type %s, which is not supported", name, type);
-    if (map->key_size > NV_MAX_KEY_SIZE || map->value_size > NV_MAX_VALUE_SIZE ||
-        (has_slots && map->max_entries >= NV_MAX_MAP_SLOTS))
-        return nv_fail(
-            error,
-            "the map '%s' is past the limits of %d bytes a key, %d bytes a value and %d entries",
-            name, NV_MAX_KEY_SIZE, NV_MAX_VALUE_SIZE, NV_MAX_MAP_SLOTS - 1);
-    return true;
+    return check_size(name, "bytes in a key", map->key_size, NV_MAX_KEY_SIZE, error) &&
+           check_size(name, "bytes in a value", map->value_size, NV_MAX_VALUE_SIZE, error) &&
+           (!has_slots || check_size(name, "entries", map->max_entries, NV_MAX_MAP_ENTRIES, error));
 }
 
 bool ebpf_check_map(const struct ebpf_map *map, struct nv_error *error) {
@@ -67,8 +69,8 @@ static struct ebpf_map describe(const struct bpf_map *definition) {
 }
 
 static bool add_map(struct ebpf_reader *reader, const struct ebpf_map *map) {
-    if (reader->object->maps.count == NV_MAX_MAPS)
-        return nv_fail(reader->error, "more maps than the limit of %d", NV_MAX_MAPS);
+    if (reader->object->maps.count == NV_MAX_OWN_MAPS)
+        return nv_fail(reader->error, "more maps than the limit of %d", NV_MAX_OWN_MAPS);
     return nv_push(&reader->object->maps, *map) || nv_fail_memory(reader->error);
 }
 
