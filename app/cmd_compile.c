@@ -72,6 +72,9 @@ static void check_usage(const struct command *command, const struct compile_requ
     if (is_binary && strcmp(request->output_path, "-") == 0 && isatty(STDOUT_FILENO))
         usage_error(command, "%s is not for a terminal; name a file, or use --emit",
                     forms[request->form]);
+    if (request->target && request->form < FORM_ASSEMBLY)
+        usage_error(command, "%s is the same for every target; leave out --target or --emit",
+                    forms[request->form]);
     if (is_for_xdp(request) && request->form == FORM_ASSEMBLY)
         usage_error(command, "--target xdp makes an object; `llvm-objdump -d` shows its code");
     check_program_options(command, request->path, &request->options);

@@ -52,16 +52,17 @@ static bool load_filter(struct nv_pipeline *pipeline, const struct nv_node *port
     struct nv_port_slot *slot = &pipeline->ports[port->index];
     const struct nv_interface *interface = (struct nv_interface *)slot->port;
     const struct nv_terminal *link = nv_port_output(port);
-    struct nv_pe **replicas = link && link->target ? pipeline->pes[link->target->index] : NULL;
     struct nv_kernel_filter *filter = calloc(1, sizeof *filter);
     if (!filter)
         return nv_fail_memory(error);
     filter->settings = (struct nv_xdp_filter){
-        .machine = replicas ? &replicas[0]->machine : NULL,
         .longest = interface->netdev.mtu + ETH_HLEN + 2 * NV_VLAN_TAG_SIZE,
         .sockets = interface->program.sockets,
         .multi_buffer = interface->program.multi_buffer,
     };
+    if (link && link->target)
+        nv_each_replica (pe, pipeline, link->target)
+            filter->settings.machines[filter->settings.machine_count++] = &pe->machine;
     filter->sockets_fd = interface->program.map_fd;
     filter->node = nv_compile_port_filter(port, &filter->settings, &filter->compiled);
     if (!filter->node) {

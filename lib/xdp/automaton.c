@@ -12,6 +12,7 @@ enum {
     BYTES = 256,
     MOST_PATTERNS = 32,
     MOST_STATES = 4096,
+    MOST_WORK = 1 << 26, /* nodes that are tried against a class */
 };
 
 struct node_set {
@@ -25,6 +26,7 @@ struct builder {
     uint32_t class_count;
     NV_VECTOR(struct node_set) states;
     json_t *numbers; /* of the states, by their bytes */
+    uint32_t work;
 };
 
 #define each_node(number, builder, set)                                                            \
@@ -102,6 +104,7 @@ static void add_row(struct builder *builder, struct node_set state,
     struct node_set at_end = {0};
     each_node (number, builder, &state) {
         enter(builder, &at_end, number, XDP_NODE_END);
+        builder->work += builder->class_count;
     }
     nv_push(&automaton->rows, matches_of(builder, &state));
     nv_push(&automaton->rows, matches_of(builder, &at_end));
@@ -137,6 +140,10 @@ static bool build(struct builder *builder, const struct nv_patterns *patterns,
     for (uint32_t i = 0; i < builder->states.count; i++) {
         if (builder->states.count > MOST_STATES)
             return nv_fail(error, "match patterns that need more than %d states", MOST_STATES);
+        if (builder->work > MOST_WORK)
+            return nv_fail(error,
+                           "match patterns whose automaton takes more than %d steps to build",
+                           MOST_WORK);
         add_row(builder, builder->states.items[i], automaton);
     }
     return !(builder->states.failed || automaton->rows.failed) ||

@@ -1,13 +1,17 @@
 /* The order of the work, and what is refused. */
 #include "xdp/lowering.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
 enum {
-    LARGEST_STATE = 1 << 15,  /* that a map has for each CPU */
-    LARGEST_MEMORY = 1 << 27, /* so that a section stays within the verifier's reach */
-    MOST_PARTS = 200,         /* a program has 256 functions at most */
+    MOST_VARIABLES = 7000,
+    MOST_PARTS = 200,            /* a program has 256 functions at most */
+    MOST_INSTRUCTIONS = 1000000, /* that the kernel loads */
 };
+
+static_assert(XDP_SCRATCH_SIZE + NV_INFO_SIZE + MOST_VARIABLES * sizeof(uint32_t) <= 1 << 15,
+              "a map has 32 KiB for each CPU at most");
 
 static bool fail_at(const struct ir_program *program, uint32_t line, struct nv_error *error) {
     return nv_fail_in(error, "%s:%u", ir_file_of(program, line), ir_line_of(line));
@@ -49,15 +53,18 @@ static bool check_sizes(const struct xdp_lowering *lowering, struct nv_error *er
         return nv_fail_memory(error);
     if (lowering->steps->list.count > XDP_MOST_STEPS)
         return fail_too_large(lowering, "operations", XDP_MOST_STEPS, error);
-    return xdp_state_size(lowering->steps) <= LARGEST_STATE ||
-           fail_too_large(lowering, "bytes of variables", LARGEST_STATE, error);
+    return lowering->steps->variables.count <= MOST_VARIABLES ||
+           fail_too_large(lowering, "variables", MOST_VARIABLES, error);
 }
 
-static bool check_memories(const struct xdp_lowering *lowering, struct nv_error *error) {
-    nv_each (global, &lowering->steps->object->globals)
-        if (global->is_used && global->size > LARGEST_MEMORY)
-            return fail_too_large(lowering, "bytes in one memory", LARGEST_MEMORY, error);
-    return true;
+static bool check_object(const struct xdp_lowering *lowering, struct nv_error *error) {
+    const struct xdp_object *object = lowering->steps->object;
+    nv_each (global, &object->globals)
+        if (global->is_used && global->size > XDP_LARGEST_GLOBAL)
+            return fail_too_large(lowering, "MiB in one memory, or for one table's first entries",
+                                  XDP_LARGEST_GLOBAL >> 20, error);
+    return object->code.count <= MOST_INSTRUCTIONS ||
+           fail_too_large(lowering, "eBPF instructions", MOST_INSTRUCTIONS, error);
 }
 
 static bool check_refusals(const struct xdp_lowering *lowering, struct nv_error *error) {
@@ -101,7 +108,7 @@ static bool generate(struct xdp_lowering *lowering, struct xdp_flow *flow, struc
     nv_each (step, &steps->list)
         lowering->result->reads_data |= step->memory == lowering->memories[IR_DATA] ||
                                         step->source == lowering->memories[IR_DATA];
-    return check_memories(lowering, error) &&
+    return check_object(lowering, error) &&
            xdp_write_object(steps->object, &lowering->result->object, error);
 }
 
@@ -138,7 +145,7 @@ bool nv_xdp_compile(const struct nv_node *node, const struct nv_xdp_filter *filt
                     struct nv_xdp_result *result, struct nv_error *error) {
     if (node->program.shape.is_wide)
         return nv_fail(error, "%s: it is an eBPF object already", node->program_path);
-    struct xdp_start start = {.machine = filter ? filter->machine : NULL};
+    struct xdp_start start = {.machine = filter ? filter->machines[0] : NULL};
     bool compiled = (filter || check_program(node, error)) &&
                     (start.machine || xdp_start_anew(&start, node, !filter, error)) &&
                     compile_from(node, filter, &start, result, error);

@@ -253,7 +253,7 @@ static void finish_jumps(struct xdp_emitter *emitter) {
 static void emit_part(struct xdp_emitter *emitter, const struct xdp_part *part) {
     struct xdp_registers *registers = &emitter->registers;
     const struct xdp_flow *flow = registers->flow;
-    xdp_begin_function(emitter->object, "netvm_part", false);
+    xdp_begin_function(emitter->object, XDP_OWN "part", false);
     xdp_op(emitter->object, BPF_ALU64 | BPF_MOV, XDP_CONTEXT, BPF_REG_1);
     xdp_op(emitter->object, BPF_ALU64 | BPF_MOV, XDP_STATE, BPF_REG_2);
     xdp_aim_at(emitter, xdp_op_jump_number(emitter->object, BPF_JMP | BPF_JEQ, XDP_STATE, 0),

@@ -53,7 +53,7 @@ static uint32_t jump_if_ended(struct xdp_object *object, xdp_register next) {
 
 static uint32_t add_loop(struct xdp_object *object, uint32_t body) {
     const xdp_register round = BPF_REG_8;
-    uint32_t function = xdp_begin_function(object, "netvm_loop", false);
+    uint32_t function = xdp_begin_function(object, XDP_OWN "loop", false);
     xdp_op(object, BPF_ALU64 | BPF_MOV, XDP_CONTEXT, BPF_REG_1);
     xdp_op(object, BPF_ALU64 | BPF_MOV, XDP_STATE, BPF_REG_2);
     xdp_op(object, BPF_ALU | BPF_MOV, NEXT, BPF_REG_3);
@@ -71,7 +71,7 @@ static uint32_t add_loop(struct xdp_object *object, uint32_t body) {
 static void add_loops(struct builder *builder) {
     uint32_t body = 0;
     if (builder->flow->parts.count > 1) {
-        body = xdp_begin_function(builder->object, "netvm_choose", false);
+        body = xdp_begin_function(builder->object, XDP_OWN "choose", false);
         choose_part(builder, 0, builder->flow->parts.count);
     }
     for (int level = 0; level < NESTED_LOOPS; level++)
@@ -84,7 +84,7 @@ static uint32_t add_state(const struct xdp_steps *steps, bool is_serial) {
     uint32_t words = (object->state_size = xdp_state_size(steps)) / sizeof(uint32_t);
     if (!is_serial)
         return xdp_add_map(
-            object, "netvm_state",
+            object, XDP_OWN "state",
             (struct xdp_map){.kind = BPF_MAP_TYPE_PERCPU_ARRAY,
                              .capacity = 1,
                              .key_type = object->word_type,
@@ -94,7 +94,7 @@ static uint32_t add_state(const struct xdp_steps *steps, bool is_serial) {
     for (uint32_t i = 0; initial && i < steps->variables.count; i++)
         initial[xdp_variable_offset(steps, i) / sizeof *initial] =
             steps->variables.items[i].initial;
-    uint32_t global = xdp_add_global(object, "netvm_state", initial, object->state_size, false);
+    uint32_t global = xdp_add_global(object, XDP_OWN "state", initial, object->state_size, false);
     free(initial);
     return global;
 }

@@ -101,12 +101,14 @@ bool nv_kernel_filter_load(struct nv_kernel_filter *filter, struct nv_error *err
     return filter->object != NULL;
 }
 
-/* The counts depend on the program alone, so they keep their names and places. */
+/* If it still reads data memory, it has the same steps, and its counts keep their places. */
 bool nv_kernel_filter_renew(struct nv_kernel_filter *filter, struct nv_error *error) {
     struct nv_xdp_result compiled = {0};
-    struct bpf_object *object = nv_xdp_compile(filter->node, &filter->settings, &compiled, error)
-                                    ? load(filter, &compiled.object, error)
-                                    : NULL;
+    bool is_compiled =
+        nv_xdp_compile(filter->node, &filter->settings, &compiled, error) &&
+        (compiled.reads_data ||
+         nv_fail(error, "the replicas of '%s' have kept different memories", filter->node->name));
+    struct bpf_object *object = is_compiled ? load(filter, &compiled.object, error) : NULL;
     nv_xdp_result_free(&compiled);
     if (!object)
         return false;

@@ -140,7 +140,7 @@ static void add_entries(struct xdp_lowering *lowering) {
             xdp_new_label(steps);
     steps->object->failed |= frame->inputs.failed;
     if (frame->is_serial) {
-        frame->lock = xdp_add_global(steps->object, "netvm_lock", NULL, sizeof(uint32_t), false);
+        frame->lock = xdp_add_global(steps->object, XDP_OWN "lock", NULL, sizeof(uint32_t), false);
         frame->busy = xdp_trouble(lowering, "busy");
     }
     xdp_place begin = xdp_new_label(steps);

@@ -51,10 +51,10 @@ static void fill_map(struct xdp_lowering *lowering, uint32_t map, nv_buffer *row
     object->failed |= rows->failed;
     if (!rows->count)
         return;
-    uint32_t entries =
-        XDP_FIRST_GLOBAL + xdp_add_global(object, "netvm_entries", rows->items, rows->count, true);
+    uint32_t entries = XDP_FIRST_GLOBAL +
+                       xdp_add_global(object, XDP_OWN "entries", rows->items, rows->count, true);
     uint32_t progress =
-        XDP_FIRST_GLOBAL + xdp_add_global(object, "netvm_filled", NULL, WORD, false);
+        XDP_FIRST_GLOBAL + xdp_add_global(object, XDP_OWN "filled", NULL, WORD, false);
     xdp_place again = xdp_new_label(steps);
     xdp_place done = xdp_new_label(steps);
     xdp_place_label(steps, again);

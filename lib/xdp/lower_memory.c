@@ -29,16 +29,28 @@ static void add_counters(struct xdp_lowering *lowering) {
     }
 }
 
+/* What a filter would have to do to read the memory, or NULL if a copy of it will serve. */
+static const char *why_unread(const struct xdp_lowering *lowering, enum ir_memory memory) {
+    if (memory != IR_DATA)
+        return memory == IR_SHARED ? "read shared memory" : NULL;
+    return lowering->changes_data   ? "read data memory that changes"
+           : lowering->data_differs ? "read data memory that differs among the replicas"
+                                    : NULL;
+}
+
 void xdp_add_memories(struct xdp_lowering *lowering) {
+    static const char *const names[IR_MEMORY_COUNT] = {[IR_DATA] = "data",
+                                                       [IR_SHARED] = "shared",
+                                                       [IR_RODATA] = XDP_OWN "constants",
+                                                       [IR_CONNECTIONS] = XDP_OWN "ports"};
     lowering->memories[IR_PACKET] = XDP_PACKET;
     lowering->memories[IR_INFO] = XDP_INFO;
     lowering->steps->info_size = ir_find_needs(lowering->program).info_size;
     for (enum ir_memory memory = IR_DATA; memory <= IR_CONNECTIONS; memory++) {
-        bool is_unread = lowering->filter &&
-                         (memory == IR_SHARED || (memory == IR_DATA && lowering->changes_data));
+        bool is_unread = lowering->filter && why_unread(lowering, memory);
         lowering->memories[memory] =
             XDP_FIRST_GLOBAL +
-            xdp_add_global(lowering->steps->object, ir_memory_names[memory],
+            xdp_add_global(lowering->steps->object, names[memory],
                            is_unread ? NULL : lowering->start->machine->memories[memory],
                            ir_memory_size(lowering->program, memory), memory >= IR_RODATA);
     }
@@ -121,9 +133,8 @@ void xdp_move(struct xdp_steps *steps, uint32_t target, xdp_value to, uint32_t s
 }
 
 static bool filter_refuses_read(struct xdp_lowering *lowering, enum ir_memory memory) {
-    return (memory == IR_SHARED && xdp_filter_refuses(lowering, "read shared memory")) ||
-           (memory == IR_DATA && lowering->changes_data &&
-            xdp_filter_refuses(lowering, "read data memory that changes"));
+    const char *deed = why_unread(lowering, memory);
+    return deed && xdp_filter_refuses(lowering, deed);
 }
 
 static bool filter_refuses_access(struct xdp_lowering *lowering) {

@@ -84,7 +84,7 @@ static uint32_t crc_table(struct xdp_lowering *lowering) {
         table[byte] = ~nv_crc32(UINT32_MAX, &(uint8_t){byte}, 1);
     return lowering->crc_table =
                XDP_FIRST_GLOBAL +
-               xdp_add_global(lowering->steps->object, "netvm_crc", table, sizeof table, true);
+               xdp_add_global(lowering->steps->object, XDP_OWN "crc", table, sizeof table, true);
 }
 
 static void add_to_crc(struct xdp_lowering *lowering, xdp_value remainder, xdp_value byte) {

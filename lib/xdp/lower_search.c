@@ -26,10 +26,10 @@ void xdp_add_search(struct xdp_lowering *lowering, uint32_t number) {
     if (xdp_build_automaton(&settings->block->patterns, &automaton, &problem)) {
         search->first_state = automaton.first;
         search->classes =
-            XDP_FIRST_GLOBAL + xdp_add_global(object, "netvm_classes", automaton.columns,
+            XDP_FIRST_GLOBAL + xdp_add_global(object, XDP_OWN "classes", automaton.columns,
                                               sizeof automaton.columns, true);
         search->states =
-            XDP_FIRST_GLOBAL + xdp_add_global(object, "netvm_states", automaton.rows.items,
+            XDP_FIRST_GLOBAL + xdp_add_global(object, XDP_OWN "states", automaton.rows.items,
                                               automaton.rows.count * WORD, true);
     } else {
         snprintf(search->problem, sizeof search->problem, "%.255s", problem.message);

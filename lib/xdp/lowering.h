@@ -5,7 +5,7 @@
 #include "xdp/tables.h"
 #include "xdp/xdp.h"
 
-/* The verifier looks at a million instructions at most. */
+/* Most steps take a few instructions, and the verifier looks at a million at most. */
 enum {
     XDP_MOST_STEPS = 100000
 };
@@ -50,6 +50,7 @@ struct xdp_lowering {
     xdp_value *values; /* for each variable, once it has one */
     bool *has_value;
     bool changes_data, reads_clock;
+    bool data_differs; /* among the replicas that a filter stands for */
 
     const struct ir_insn *insn;
     xdp_place first_label; /* that of instruction 0 */

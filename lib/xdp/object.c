@@ -41,7 +41,7 @@ bool xdp_object_failed(const struct xdp_object *object) {
            object->references.failed;
 }
 
-struct xdp_name xdp_identifier(const char *text) {
+static struct xdp_name identifier(const char *text) {
     struct xdp_name name;
     snprintf(name.text, sizeof name.text, "%s%.80s", isalpha((unsigned char)*text) ? "" : "_",
              text);
@@ -62,12 +62,19 @@ static bool is_taken(const struct xdp_object *object, const char *name) {
     return taken;
 }
 
-static struct xdp_name unused_name(const struct xdp_object *object, const char *wanted) {
-    struct xdp_name name = xdp_identifier(wanted);
+static struct xdp_name numbered(const char *wanted, uint32_t number) {
+    struct xdp_name name = identifier(wanted);
     size_t length = strlen(name.text);
-    for (uint32_t number = 2; is_taken(object, name.text); number++)
+    if (number > 1)
         snprintf(name.text + length, sizeof name.text - length, "_%u", number);
     return name;
+}
+
+static struct xdp_name unused_name(const struct xdp_object *object, const char *wanted) {
+    uint32_t number = 1;
+    while (is_taken(object, numbered(wanted, number).text))
+        number++;
+    return numbered(wanted, number);
 }
 
 static bool is_zero(const char *bytes, uint32_t size) {
@@ -78,7 +85,7 @@ uint32_t xdp_add_global(struct xdp_object *object, const char *name, const void 
                         uint32_t size, bool is_constant) {
     struct xdp_global global = {unused_name(object, name), .size = size,
                                 .is_constant = is_constant};
-    if (!is_zero(bytes, size))
+    if (size <= XDP_LARGEST_GLOBAL && !is_zero(bytes, size))
         nv_buffer_append(&global.bytes, bytes, size);
     object->failed |= global.bytes.failed;
     if (!nv_push(&object->globals, global))
@@ -117,7 +124,21 @@ int xdp_struct_type(struct xdp_object *object, const char *name, uint32_t size) 
     return xdp_checked(object, btf__add_struct(object->btf, name, size));
 }
 
+static bool has_member(struct btf *btf, const struct btf_type *structure, const char *name) {
+    int wanted = btf__find_str(btf, name);
+    for (uint32_t i = 0; wanted > 0 && i < btf_vlen(structure); i++)
+        if (btf_members(structure)[i].name_off == (uint32_t)wanted)
+            return true;
+    return false;
+}
+
 void xdp_add_member(struct xdp_object *object, const char *name, int type, uint32_t offset) {
-    xdp_checked(object,
-                btf__add_field(object->btf, xdp_identifier(name).text, type, offset * CHAR_BIT, 0));
+    if (object->failed)
+        return;
+    const struct btf_type *structure = btf__type_by_id(object->btf, btf__type_cnt(object->btf) - 1);
+    struct xdp_name unused = identifier(name);
+    /* Numbered by its place, so that many of one name take no search. */
+    for (uint32_t place = btf_vlen(structure) + 1; has_member(object->btf, structure, unused.text);)
+        unused = numbered(name, place++);
+    xdp_checked(object, btf__add_field(object->btf, unused.text, type, offset * CHAR_BIT, 0));
 }

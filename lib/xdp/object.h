@@ -1,5 +1,4 @@
-/* An eBPF object while it is built. Failures to allocate are noted, and found when it is written.
- */
+/* An eBPF object while it is built. Failures to allocate are found when it is written. */
 #pragma once
 
 #include "base/macros.h"
@@ -8,6 +7,14 @@
 #include <bpf/btf.h>
 #include <linux/bpf.h>
 
+/* Starts the names of an object's own things, which so leave every entry and table its name. */
+#define XDP_OWN "netvm__"
+
+/* So that a section stays within the verifier's reach. */
+enum {
+    XDP_LARGEST_GLOBAL = 1 << 27
+};
+
 /* A C identifier that every kernel takes. */
 struct xdp_name {
     char text[100];
@@ -15,7 +22,7 @@ struct xdp_name {
 
 struct xdp_global {
     struct xdp_name name;
-    nv_buffer bytes; /* empty if all are zero */
+    nv_buffer bytes; /* empty if all are zero, or if it is too large to be used */
     uint32_t size;
     int type; /* in BTF; 0 for plain bytes */
     bool is_constant;
@@ -71,8 +78,6 @@ bool xdp_object_create(struct xdp_object *object, struct nv_error *error);
 void xdp_object_free(struct xdp_object *object);
 bool xdp_object_failed(const struct xdp_object *object);
 
-struct xdp_name xdp_identifier(const char *text);
-
 /* These give an index. A name that is taken gets a number after it. `bytes` may be NULL. */
 uint32_t xdp_add_global(struct xdp_object *object, const char *name, const void *bytes,
                         uint32_t size, bool is_constant);
@@ -82,7 +87,7 @@ uint32_t xdp_begin_function(struct xdp_object *object, const char *name, bool is
 /* Says where the next instructions come from; 0 is nowhere. */
 void xdp_note_line(struct xdp_object *object, uint32_t line);
 
-/* These give a BTF type. A structure's members are added right after it. */
+/* These give a BTF type. A structure's members are added right after it, and named as above. */
 int xdp_array_type(struct xdp_object *object, int element, uint32_t count);
 int xdp_struct_type(struct xdp_object *object, const char *name, uint32_t size);
 void xdp_add_member(struct xdp_object *object, const char *name, int type, uint32_t offset);

@@ -20,7 +20,7 @@ struct reader {
     uint32_t depth;
     const char *last_end; /* the latest `$` */
     const char *unknown;  /* the first construct that is not supported */
-    bool is_too_large;
+    bool is_too_large, is_too_deep;
 };
 
 /* `last` is a node whose `next` is still to be set. */
@@ -29,7 +29,7 @@ struct piece {
 };
 
 static bool has_failed(const struct reader *reader) {
-    return reader->unknown || reader->is_too_large;
+    return reader->unknown || reader->is_too_large || reader->is_too_deep;
 }
 
 static void give_up(struct reader *reader, const char *construct) {
@@ -164,8 +164,9 @@ static struct piece read_atom(struct reader *reader) {
         return read_end(reader);
     if (!take(reader, "(?:") && !take(reader, "("))
         return read_bytes(reader);
-    if (strchr("?*", *reader->at) || ++reader->depth > DEEPEST_GROUP)
+    if (strchr("?*", *reader->at))
         give_up(reader, reader->at - 1);
+    reader->is_too_deep |= ++reader->depth > DEEPEST_GROUP;
     struct piece group = read_choices(reader);
     reader->depth--;
     take(reader, ")");
@@ -245,6 +246,12 @@ uint32_t xdp_add_regex(xdp_nodes *nodes, const char *text, bool ignores_case, ui
         return nv_fail(error, "match \"%.*s\" in the pattern \"%.100s\"",
                        *reader.unknown == '$' ? 1 : 2, reader.unknown, text);
     if (reader.is_too_large)
-        return nv_fail(error, "match so much as the pattern \"%.100s\" and those before it", text);
+        return nv_fail(error,
+                       "match patterns of more than %d elements in all, with their repeats written "
+                       "out; \"%.100s\" is past that",
+                       XDP_MOST_NODES, text);
+    if (reader.is_too_deep)
+        return nv_fail(error, "match groups nested deeper than %d, as in the pattern \"%.100s\"",
+                       DEEPEST_GROUP, text);
     return whole.first;
 }

@@ -2,6 +2,7 @@
 #include "xdp/lowering.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 static uint8_t departure(const struct ir_insn *insn, uint8_t arrival) {
     if (insn->op == IR_PUT)
@@ -45,6 +46,23 @@ static void note_writes(struct xdp_lowering *lowering, const struct ir_insn *ins
     lowering->reads_clock |= site->effects & NETVM_READS_TIME;
 }
 
+/* One filter stands for all of them, so it cannot rely on what they hold differently. */
+static void compare_replicas(struct xdp_lowering *lowering) {
+    const struct ir_shape *shape = &lowering->program->shape;
+    const struct nv_machine *first = lowering->start->machine;
+    for (uint32_t i = 1; i < lowering->filter->machine_count; i++) {
+        const struct nv_machine *other = lowering->filter->machines[i];
+        if (!lowering->changes_data && !lowering->data_differs && shape->data_size)
+            lowering->data_differs =
+                memcmp(first->memories[IR_DATA], other->memories[IR_DATA], shape->data_size) != 0;
+        for (uint32_t n = 0; n < shape->persistent_count; n++) {
+            ir_register reg = shape->first_persistent + n;
+            if (!lowering->is_carried[reg])
+                lowering->is_carried[reg] = first->registers[reg] != other->registers[reg];
+        }
+    }
+}
+
 /* A coprocessor's register that only the init handler writes is a constant. */
 static void place_variables(struct xdp_lowering *lowering, const struct ir_liveness *liveness) {
     const struct ir_program *program = lowering->program;
@@ -80,11 +98,8 @@ bool xdp_survey(struct xdp_lowering *lowering) {
          pc < shape->handlers[IR_HANDLER_COUNT - 1].end; pc++)
         if (lowering->arrivals[pc] || lowering->filter)
             note_writes(lowering, &program->code.items[pc]);
-    /* Nor can one filter stand for replicas that each filled their memory differently. */
-    for (uint32_t pc = 0; lowering->filter && pc < shape->handlers[IR_ON_INIT].end; pc++)
-        lowering->changes_data |=
-            lowering->node->replicas > 1 &&
-            (program->code.items[pc].op == IR_REPLICA || program->code.items[pc].op == IR_RANDOM);
+    if (lowering->filter)
+        compare_replicas(lowering);
     place_variables(lowering, &liveness);
     free(liveness.bits);
     lowering->frame->is_serial |= lowering->changes_data;

@@ -1,5 +1,4 @@
-/* The coprocessors that are one exact-match table, as both the init handler and the kernel see
- * them. */
+/* The coprocessors that are one exact-match table, for the init handler and for the kernel. */
 #pragma once
 
 #include "graph/graph.h"

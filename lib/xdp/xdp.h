@@ -17,10 +17,12 @@
  * program would send it, fault, change anything, or read what can change.
  */
 struct nv_xdp_filter {
-    uint32_t input;                   /* the NetPE's port */
-    const struct nv_machine *machine; /* past its init handler; NULL only to check the program */
-    uint32_t longest;                 /* longer frames are handed over, as are bare headers */
-    uint32_t sockets;                 /* the size of the map NV_XDP_SOCKETS; 0 to hand to Linux */
+    uint32_t input; /* the NetPE's port */
+    /* Those of its replicas, past their init handlers; none only to check the program. */
+    const struct nv_machine *machines[NV_MAX_LCORES];
+    uint32_t machine_count;
+    uint32_t longest; /* longer frames are handed over, as are bare headers */
+    uint32_t sockets; /* the size of the map NV_XDP_SOCKETS; 0 to hand to Linux */
     bool multi_buffer;
 };
 

@@ -7,7 +7,6 @@ import json
 import os
 import struct
 
-from ebpf_assembly import assemble, write_object
 from support import NETVM, write, write_config
 
 NF_TOP = os.path.join(os.path.dirname(NETVM), "nf-top")
@@ -111,10 +110,6 @@ def protocols(count):
     database(more=each('<protocol name="q@"><format><fields><field type="fixed" name="f" size="1"/>'
                        "</fields></format></protocol>", count))
     return [*phonepl(each("if (p.q@) out.put(p);", count)), "--netpdl", "db.xml"]
-
-
-def xdp(code, **keys):
-    return config({"program": write_object("p.o", code), **keys})
 
 
 def recording(windows, **header):
@@ -360,12 +355,6 @@ ELSEWHERE = {
         (2**24, lambda n: generator(flows=n, proto="tcp"), "flows"),
         (16 << 20, lambda n: generator(payload={"file": sparse("text", n)}), "larger"),
         (1 << 30, lambda n: generator(replay=sparse("big.pcap", n)), "larger"),
-    ],
-    "xdp.md": [
-        (16 << 20, lambda n: [NETVM, "check", sparse("p.o", n)], "larger"),
-        (262_144, lambda n: xdp(assemble("mov %r0, 2") * (n - 1) + assemble("exit")), "longer"),
-        (64, lambda n: xdp(assemble("mov %r0, 2; exit"),
-                           interfaces={f"i{i}": 2 + i for i in range(n)}), "interfaces"),
     ],
     "vi.md": [(1 << 20, lambda n: config(vi={"memory_mib": n}), "memory_mib")],
     "vi-remote.md": [

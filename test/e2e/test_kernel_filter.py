@@ -101,6 +101,35 @@ def test_the_filter_reads_the_memory_that_a_reload_kept(lab):
 
 
 @needs_kernel
+def test_the_filter_leaves_to_the_replicas_what_they_hold_differently(lab):
+    """Frames of the mark 1 are always dropped; others by a replica that holds 0, as the first."""
+    def config(init, held):
+        return config_for({"lcores": [0, 1], "program": write("p.netil", f"""{PORTS}
+            segment .metadata .datamem_size 4 .use_coprocessor lookupnew ends
+            segment .init set.share 4 {init} ends
+            segment .push pop push 14 upload.8 push 1 jcmp.eq no
+                push 14 upload.8 push 0x45 jcmp.neq yes {held} j.eq no
+            yes: pkt.send out no: ret ends""")}) | {"runtime": {"idle_sleep_us": 1000}}
+
+    def passed():
+        return len(wires.send(frame(1), *flows))
+
+    flows = [ethernet(b"\x45\0\0\x2e\0\0\0\0\x40\xfd\0\0\xc0\0\2\1\xc6\x12\0"
+                      + bytes([host]).ljust(27, b"\0"), ethertype=0x0800) for host in range(16)]
+    memory = "push 0 umload.32"
+    wires = Wires(lab)
+    pipeline = lab.netvm(config("push 1 push 0 sadd.32 push 0 mstore.32", memory))
+    second_share = passed()
+    assert 0 < second_share < len(flows) and "differs among the replicas" in pipeline.log
+    ctl("reload", write_config(config("replica copro.out lookupnew, 0", "copro.in lookupnew, 0")))
+    assert passed() == second_share
+    # It still has the memory of the first program.
+    ctl("reload", write_config(config("", memory)))
+    assert passed() == second_share and "have kept different memories" in pipeline.log
+    assert pipeline.stop()["ports"]["wan"]["rx_filtered"] == 2
+
+
+@needs_kernel
 @both_drivers
 def test_jumbo_frames_are_left_to_the_netpe_and_sigkill_detaches(lab, driver):
     wires = Wires(lab, mtu=9000)

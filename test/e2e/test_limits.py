@@ -10,6 +10,7 @@ import pytest
 from control import Control
 from excesses import ELSEWHERE, LISTED
 from support import NETVM, ROOT, TIMEOUT, Running
+from xdp_excesses import OF_XDP
 
 CAPS = ["prlimit", f"--as={512 << 20}", "--cpu=20"]
 SHIFTS = {"": 0, "MiB": 20, "GiB": 30}
@@ -26,11 +27,12 @@ def page(name):
 FIGURES = {(heading, what): int(number.replace(",", "")) << SHIFTS[unit]
            for heading, text in re.findall(r"^## (.*)\n((?:(?!## ).*\n)*)", page("limits.md"), re.M)
            for what, number, unit in re.findall(r"^\| (.*) \| ([\d,]+) ?(\w*) \|$", text, re.M)}
+UNLISTED = ELSEWHERE | OF_XDP
 CASES = [
     *((heading, what, FIGURES[heading, what], make, words)
       for heading, rows in LISTED.items() for what, (make, words) in rows.items()),
     *((name, words, limit, make, words)
-      for name, rows in ELSEWHERE.items() for limit, make, words in rows)]
+      for name, rows in UNLISTED.items() for limit, make, words in rows)]
 ON_THE_SOCKET = {"Control requests", "control.md"}
 
 
@@ -44,7 +46,7 @@ def states(text, limit):
 
 def test_the_cases_and_the_pages_agree():
     assert FIGURES.keys() == {(heading, what) for heading in LISTED for what in LISTED[heading]}
-    for name, rows in ELSEWHERE.items():
+    for name, rows in UNLISTED.items():
         assert [limit for limit, _, _ in rows if not states(page(name), limit)] == [], name
 
 

@@ -69,6 +69,26 @@ def test_outputs_drops_and_faults_become_verdicts_and_named_counts():
 
 
 @needs_kernel
+def test_inputs_tables_and_counts_keep_their_names():
+    write("p.phonepl", """class Test {
+        Table<u32, u32> rodata = new Table(); Table<u32, u32> packets = new Table();
+        Test(NetStream loop > handle, NetStream part > handle, NetStream state > handle,
+             NetStream lock > handle, NetStream tx) {}
+        void handle(Packet p) {
+            if (!rodata.find(1)) { rodata.put(1, 1); packets.put(2, 2); drop(sent_tx); }
+            tx.put(p);
+        }
+    }""")
+    with KernelXdp(compiled("p.phonepl"), "netvm_loop") as kernel:
+        assert kernel.run(bytes(60)).verdict == DROP
+        for kernel.program in "netvm_part", "netvm_state", "netvm_lock":
+            assert kernel.run(bytes(60)).verdict == TX
+        assert len(kernel.dump("rodata")) == len(kernel.dump("packets_2")) == 1
+        counts = packet_counts(kernel)
+        assert counts.pop("sent_tx") == 3 and [*counts.values()] == [1]
+
+
+@needs_kernel
 def test_classify_picks_the_same_outputs():
     frames = traffic.mixed(300) + [stack.data for stack in stacks(400, 1)]
     frames += [frame[:random.Random(len(frame)).randint(14, len(frame))] for frame in frames[::3]]
@@ -273,10 +293,11 @@ def test_what_cannot_run_in_the_kernel_is_refused_with_its_line():
          "dice.netil:4: for XDP the init handler runs in the compiler, and cannot draw"),
         (write("word.npfl", '\ntcp.payload matches "\\bGET"'),
          'word.npfl:2: XDP cannot match "\\b" in the pattern "\\bGET"'),
-        (write("wide.npfl", 'tcp.payload matches "a.{20}b"'), "4096 states"),
         (write_config(alone({"filter": "ip"}) | {"pes": {"pe": {"filter": "ip"},
                                                          "more": {"filter": "arp"}}}),
          "one NetPE, and this config has 2"),
     ]:
         assert message in refusal("compile", path, "--target", "xdp", "-o", "x.o")
+    assert "the same for every target" in netvm(
+        "compile", "dice.netil", "--target", "xdp", "--emit", "ir", "-o", "x.o", status=2).stderr
     assert not os.path.exists("x.o")
