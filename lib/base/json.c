@@ -35,6 +35,8 @@ json_t *nv_json_load(const char *path, struct nv_error *error) {
         if (*problem.text && json_error_code(&problem) == json_error_stack_overflow)
             nv_error_set(error, "this is nested deeper than the limit of %d",
                          JSON_PARSER_MAX_DEPTH);
+        else if (*problem.text && json_error_code(&problem) == json_error_null_character)
+            nv_error_set(error, "a string cannot hold \\u0000");
         else if (*problem.text)
             nv_error_set(error, "%s%s", problem.text, advice_on(&text, (size_t)problem.position));
         else

@@ -9,7 +9,8 @@ from support import netvm, refusal, write, write_config
     ('{"ports": {},\n }', "remove the comma before it"),
     ('{"links": ["a -> b",]}', "remove the comma before it"),
     ('// mine\n{}', "JSON has no comments"), ('{ # mine\n}', "JSON has no comments"),
-    (" \r\n", "the file is empty"), ('{"ports": }', "near '}'")])
+    (" \r\n", "the file is empty"), ('{"ports": }', "near '}'"),
+    ('{"links": ["a\\u0000"]}', "a string cannot hold \\u0000")])
 def test_bad_json_comes_with_advice(text, advice):
     assert refusal("check", write("config.json", text)).endswith(advice + "\n")
 
