@@ -51,6 +51,8 @@ ERRORS = [
     ("var ‸é = 1;", "has no meaning"),
     ("out.put(p)‸\n", "expected ';' after ')'"),
     ("‸/* open", "never closed"),
+    ("u64 x = ‸_long_quotient(4, 2);", "unknown function '_long_quotient'"),
+    ("Table<u8, u8> t;¶if (t.‸_succeeded()) return;", "unknown function '_succeeded'"),
     ("import ‸absent;¶", "there is no absent.phonepl"),
     ("import ‸common.icmp;¶", "common/icmp.phonepl is private to the stock functions; copy"),
     ("u8[0x40000000] ‸a;¶", "limit of 1 GiB"),

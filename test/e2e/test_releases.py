@@ -63,6 +63,7 @@ def test_a_recording_fits_as_well_as_it_did_and_its_map_opens(name):
     assert "for another binary: poller" in refusal("--pid", os.getpid(), "--mapping-function", here)
 
 
+@pytest.mark.rates
 def test_a_map_gives_the_load_that_it_was_trained_for(tmp_path):
     builds = Builds(tmp_path)
     here = write_config({**load("events.map"), "cpu": this_cpu(), "universal": True}, "here.map")

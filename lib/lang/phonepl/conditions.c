@@ -43,7 +43,7 @@ static struct pl_word difference(struct pl_compiler *c, struct pl_value a, struc
     if (a.type == &pl_string && b.type == &pl_string)
         return pl_number(a.number != b.number || memcmp(a.text, b.text, a.number) != 0);
     if (pl_converts(a, &pl_bytes) && pl_converts(b, &pl_bytes))
-        return pl_call_builtin_function(c, "bytes_differ", a, b).words[0];
+        return pl_call_builtin_function(c, "_bytes_differ", a, b).words[0];
     if (!a.type->widths || !pl_same_type(a.type, b.type))
         pl_fail(c, "%s cannot be compared with %s", a.type->name, b.type->name);
     struct pl_word bits = pl_number(0);

@@ -77,7 +77,7 @@ static struct pl_value divide_wide(struct pl_compiler *c, enum ir_op op, struct 
     pl_insist(c, pl_compute(c, IR_OR, b.high, b.low), IR_NE, pl_number(0), "fault",
               "divide_by_zero");
     struct pl_value quotient =
-        pl_call_builtin_function(c, "long_quotient", wide_value(c, a), wide_value(c, b));
+        pl_call_builtin_function(c, "_long_quotient", wide_value(c, a), wide_value(c, b));
     return op == IR_DIV
                ? quotient
                : wide_value(c, subtract_wide(c, a, multiply_wide(c, widen(c, quotient), b)));
