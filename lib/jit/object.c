@@ -192,6 +192,8 @@ static bool get_file(const nv_buffer *file, struct nv_object *object, struct nv_
     if (!nv_elf_open(&elf, file))
         return nv_fail(error, "the object is damaged or cut short, or is not from `netvm compile`");
     const Elf64_Shdr *notes = nv_elf_section(&elf, NV_ELF_NOTES);
+    if (!notes && elf.header.e_machine == EM_BPF)
+        return nv_fail(error, "this is an XDP object, so name it as a NetPE's program");
     if (!notes)
         return nv_fail(error, "this object is damaged, or is not from `netvm compile`; "
                               "an XDP program needs clang -target bpf");

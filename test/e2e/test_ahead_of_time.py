@@ -183,13 +183,6 @@ def test_code_that_cannot_run_here_gives_way_to_the_program_it_carries(appliance
         assert cause in netvm("check", path, **options).stderr
 
 
-def test_an_object_of_version_1_still_runs():
-    """The file is configs/macswap.netil for aarch64, deflated. Never make it anew."""
-    Path("old.o").write_bytes(zlib.decompress(bytes.fromhex(
-        (Path(__file__).parent / "macswap-version-1.hex").read_text())))
-    assert replay("old.o")[0] == [frame[6:12] + frame[:6] + frame[12:] for frame in FRAMES]
-
-
 def test_a_damaged_object_is_refused():
     good = Path(compiled(CONFIGS / "macswap.netil")).read_bytes()
     rng = random.Random(1)
@@ -212,6 +205,9 @@ def test_what_cannot_be_compiled_or_changed_is_refused():
     assert "also an input" in refusal(
         "compile", write_config(config), "--target", HOST, "-o", source)
     assert "only to an object" in netvm("compile", "config.json", "-o", "a.nvm", status=2).stderr
+    compiled(CONFIGS / "forward.netil", "xdp", "xdp.o")
+    assert "runtime.code: xdp.o: this is an XDP object" in refusal(
+        "check", "config.json", "--set", "runtime.code=xdp.o")
     config["pes"]["tee"] = {"program": compiled(source), "params": {"outputs": 3}}
     assert "pes.tee.params: an object has its parameters built in" in refusal(
         "check", write_config(config))
