@@ -72,6 +72,11 @@ static NV_ALWAYS_INLINE void run(struct nv_machine *machine, const struct ir_pro
         case IR_JUMP:
             next = code + insn->target;
             continue;
+        case IR_IF_MARKED:
+            if (machine->bookmarks.marks[machine->index] ==
+                machine->bookmarks.edition + insn->immediate)
+                next = code + insn->target;
+            continue;
         case IR_SWITCH:
             next = code + choose_case(program, insn, a);
             continue;

@@ -57,6 +57,7 @@ bool nv_machine_create(struct nv_machine *machine, const struct ir_program *prog
         .host = host,
         .info_size = needs.info_size,
         .burst_limit = needs.exits ? 1 : NV_BURST,
+        .bookmarks.edition = IR_MAX_BOOKMARKS,
     };
     if (!machine->registers || !machine->memories[IR_DATA] || !machine->lanes || !machine->drops ||
         !machine->empty_faults || !machine->counters || !machine->slots || !machine->no_packet ||

@@ -51,6 +51,17 @@ struct nv_staging {
     uint32_t *guessing, guessing_count;
 };
 
+/* Where the first stage left off with each packet of the burst; see ir/bookmarks.h. */
+struct nv_bookmarks {
+    uint64_t edition;         /* raising it voids them all */
+    uint64_t marks[NV_BURST]; /* the edition plus a bookmark's number */
+    uint32_t notes[IR_MAX_NOTES][NV_BURST];
+};
+
+static inline void nv_void_bookmarks(struct nv_bookmarks *bookmarks) {
+    bookmarks->edition += IR_MAX_BOOKMARKS;
+}
+
 struct nv_machine;
 struct nv_map;
 struct bpf_fib_lookup;
@@ -130,6 +141,8 @@ struct nv_machine {
     uint8_t exit_status;
     bool is_reloading;           /* the next timer is the one that follows a reload */
     struct nv_error *init_error; /* while the init handler runs */
+
+    struct nv_bookmarks bookmarks;
 };
 
 /* The program must be verified and outlive the machine. On failure, still destroy the machine. */

@@ -27,6 +27,7 @@ uint8_t *netvm_packet_bytes(struct netvm_packet *packet, uint32_t offset, uint32
 
 void nv_forget_guesses(struct nv_machine *machine) {
     struct nv_staging *staging = &machine->staging;
+    nv_void_bookmarks(&machine->bookmarks);
     while (staging->guessing_count) {
         struct nv_site *site = &machine->sites[staging->guessing[--staging->guessing_count]];
         memset(site->guess_of, 0, sizeof site->guess_of);

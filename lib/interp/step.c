@@ -177,6 +177,18 @@ bool nv_interp_step(struct nv_machine *machine, uint32_t pc) {
         return true;
     case IR_COLD:
         return true;
+    case IR_NOTE:
+        machine->bookmarks.notes[insn->immediate][machine->index] = a;
+        return true;
+    case IR_NOTED:
+        *result = machine->bookmarks.notes[insn->immediate][machine->index];
+        return true;
+    case IR_MARK:
+        machine->bookmarks.marks[machine->index] = machine->bookmarks.edition + insn->immediate;
+        return true;
+    case IR_UNMARK:
+        nv_void_bookmarks(&machine->bookmarks);
+        return true;
     case IR_REPLICA:
         *result = machine->replica;
         return true;

@@ -38,27 +38,45 @@ bool ir_routine_runs(const struct ir_program *program, enum ir_handler_kind kind
     return runs;
 }
 
-bool *ir_find_compiled_code(const struct ir_program *program) {
-    bool *is_compiled = calloc(program->code.count, sizeof *is_compiled);
+bool ir_reach_compiled_code(const struct ir_program *program, uint32_t pc, bool *is_reached) {
     uint32_t *pending = calloc(program->code.count, sizeof *pending);
-    uint32_t count = 0;
-    for (uint32_t kind = IR_ON_PUSH; is_compiled && pending && kind < IR_ROUTINE_COUNT; kind++)
-        if (ir_routine_runs(program, kind))
-            is_compiled[pending[count++] = program->shape.handlers[kind].first] = true;
-    while (count) {
-        uint32_t pc = pending[--count];
+    if (!pending)
+        return false;
+    is_reached[pending[0] = pc] = true;
+    for (uint32_t count = 1; count;) {
+        pc = pending[--count];
         for (uint32_t i = 0;
              program->code.items[pc].op != IR_COLD && i < ir_successor_count(program, pc); i++) {
             uint32_t next = ir_successor(program, pc, i);
-            if (!is_compiled[next])
-                is_compiled[pending[count++] = next] = true;
+            if (!is_reached[next])
+                is_reached[pending[count++] = next] = true;
         }
     }
-    if (!pending)
-        free(is_compiled);
-    bool *result = pending ? is_compiled : NULL;
     free(pending);
-    return result;
+    return true;
+}
+
+bool *ir_find_compiled_code(const struct ir_program *program) {
+    bool *is_compiled = calloc(program->code.count, sizeof *is_compiled);
+    for (uint32_t kind = IR_ON_PUSH; is_compiled && kind < IR_ROUTINE_COUNT; kind++) {
+        if (ir_routine_runs(program, kind) &&
+            !ir_reach_compiled_code(program, program->shape.handlers[kind].first, is_compiled)) {
+            free(is_compiled);
+            return NULL;
+        }
+    }
+    return is_compiled;
+}
+
+uint32_t ir_find_port_dispatch(const struct ir_program *program, enum ir_handler_kind kind) {
+    ir_register copy = IR_CALLING_PORT;
+    uint32_t pc = program->shape.handlers[kind].first;
+    const struct ir_insn *insn = &program->code.items[pc];
+    for (; insn->op == IR_MOVE; insn++, pc++)
+        copy = insn->a == IR_CALLING_PORT ? insn->dst : insn->dst == copy ? IR_CALLING_PORT : copy;
+    bool chooses =
+        insn->op == IR_SWITCH || (insn->op == IR_BRANCH && ir_is_constant(program, insn->b));
+    return chooses && (insn->a == copy || insn->a == IR_CALLING_PORT) ? pc : IR_NOWHERE;
 }
 
 bool *ir_find_jump_targets(const struct ir_program *program) {

@@ -26,6 +26,14 @@ bool *ir_find_jump_targets(const struct ir_program *program);
 /* The same, for whether it can be reached without passing an IR_COLD. */
 bool *ir_find_compiled_code(const struct ir_program *program);
 
+/* Sets `is_reached` for what follows `pc` in that way, up to what is set already. */
+bool ir_reach_compiled_code(const struct ir_program *program, uint32_t pc, bool *is_reached);
+
+#define IR_NOWHERE UINT32_MAX
+
+/* The branch or switch on the calling port that a routine begins with, after any moves. */
+uint32_t ir_find_port_dispatch(const struct ir_program *program, enum ir_handler_kind kind);
+
 /* The variables that may still be read when each instruction is about to run. */
 struct ir_liveness {
     uint64_t *bits; /* the caller frees it */

@@ -1,7 +1,7 @@
 /*
  * Automatic batching of coprocessor calls.
  *
- * The push handler is left as it is. Ahead of it run stages: copies of its beginning with every
+ * Ahead of the push handler run stages: copies of its beginning with every
  * effect removed, which stop at a call and only ask for it. What a stage asked of the whole burst
  * is then looked up in bulk. A call that follows another one belongs to the next stage, which
  * assumes the earlier results.
@@ -10,7 +10,7 @@
  * table has not changed since; otherwise it makes the call. So results are those of one packet at a
  * time whatever a stage gets wrong, such as a key that an earlier packet of the burst inserted.
  */
-#include "ir/analysis.h"
+#include "ir/bookmarks.h"
 
 #include <stdlib.h>
 
@@ -31,6 +31,7 @@ struct batcher {
     struct ir_handler push;
     struct ir_liveness liveness;
     struct note *notes; /* by pc */
+    struct ir_bookmarks bookmarks;
     uint32_t stage;
 };
 
@@ -134,10 +135,32 @@ static bool without_effects(const struct batcher *batcher, uint32_t pc, struct i
     }
 }
 
+/* Just before the first stage is done with a packet. */
+static void leave_bookmark(struct batcher *batcher, uint32_t pc) {
+    struct ir_program *program = batcher->program;
+    const struct ir_site *site = site_at(batcher, pc);
+    bool is_last = site ? site->stage == 1
+                        : prefetches_first(batcher, pc) && !batcher->notes[pc + 1].leads_to_ask;
+    const struct ir_bookmark *mark =
+        batcher->stage == 1 && is_last ? ir_bookmarks_add(&batcher->bookmarks, pc) : NULL;
+    if (!mark)
+        return;
+    uint32_t line = program->code.items[pc].line;
+    for (uint32_t i = 0; i < mark->kept_count; i++)
+        nv_push(&program->code, (struct ir_insn){.op = IR_NOTE,
+                                                 .a = spare(&program->shape, mark->kept[i]),
+                                                 .immediate = i,
+                                                 .line = line});
+    nv_push(
+        &program->code,
+        (struct ir_insn){.op = IR_MARK, .immediate = batcher->bookmarks.count - 1, .line = line});
+}
+
 static void copy_instruction(struct batcher *batcher, uint32_t pc) {
     struct ir_program *program = batcher->program;
     struct ir_insn insn = program->code.items[pc];
     batcher->notes[pc].copy = program->code.count;
+    leave_bookmark(batcher, pc);
     if (insn.op == IR_SWITCH) {
         uint32_t first = insn.target;
         insn.target = program->cases.count;
@@ -189,12 +212,15 @@ bool ir_batch(struct ir_program *program, struct nv_error *error) {
     struct batcher batcher = {.program = program,
                               .push = program->shape.handlers[IR_ON_PUSH],
                               .notes = calloc(program->code.count, sizeof *batcher.notes)};
-    bool ready = batcher.notes && ir_find_liveness(program, &batcher.liveness);
+    bool ready = batcher.notes && ir_find_liveness(program, &batcher.liveness) &&
+                 ir_bookmarks_start(&batcher.bookmarks, program, &batcher.liveness);
     if (ready) {
         assign_stages(&batcher);
         for (batcher.stage = 1; batcher.stage <= program->shape.stage_count; batcher.stage++)
             build_stage(&batcher);
+        ready = !ir_out_of_memory(program) && ir_bookmarks_apply(&batcher.bookmarks);
     }
+    ir_bookmarks_free(&batcher.bookmarks);
     free(batcher.notes);
     free(batcher.liveness.bits);
     if (!ready || ir_out_of_memory(program))

@@ -79,6 +79,18 @@ uint32_t ir_successor(const struct ir_program *program, uint32_t pc, uint32_t in
     return insn->op == IR_SWITCH ? program->cases.items[insn->target + index].target : insn->target;
 }
 
+void ir_relocate(struct ir_program *program, const uint32_t *moved) {
+    nv_each (insn, &program->code)
+        if (ir_ops[insn->op].traits & IR_JUMPS)
+            insn->target = moved[insn->target];
+    nv_each (option, &program->cases)
+        option->target = moved[option->target];
+    for (uint32_t kind = 0; kind < ir_routine_count(program); kind++) {
+        struct ir_handler *handler = &program->shape.handlers[kind];
+        *handler = (struct ir_handler){moved[handler->first], moved[handler->end]};
+    }
+}
+
 const char *ir_file_among(const nv_buffer *names, uint32_t line) {
     const char *name = names->items;
     for (uint32_t file = line >> IR_FILE_SHIFT;

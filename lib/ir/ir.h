@@ -19,6 +19,8 @@ enum {
     IR_MAX_SLOTS = 1 << 16,
     IR_MAX_COUNTERS = 1 << 16,
     IR_MAX_STAGES = 4,
+    IR_MAX_BOOKMARKS = 8,
+    IR_MAX_NOTES = 8, /* values kept with one */
     IR_MAX_MEMORY = 1 << 30,
     IR_DEFAULT_BUDGET = 1 << 20,
     IR_INIT_BUDGET = 1 << 28,
@@ -115,7 +117,13 @@ enum ir_trait {
     X(ASK, 0, IR_HAS_SITE | IR_ENDS, 0) /* in a stage: notes the call that is to be expected */    \
     X(ASSUME, 0, IR_HAS_SITE, 0)        /* in a stage: takes the likely results of a call */       \
     X(STOP, 0, IR_ENDS, 0)              /* in a stage: nothing to ask for this packet */           \
-    X(EXIT, 0, IR_ENDS, 1)              /* asks the host to stop with status `immediate` */        \
+    /* See bookmarks.h. `immediate` is the number of a note or a bookmark of this packet. */       \
+    X(NOTE, 1, 0, 0)                                                                               \
+    X(NOTED, 0, IR_WRITES, 0)                                                                      \
+    X(MARK, 0, 0, 0)                                                                               \
+    X(IF_MARKED, 0, IR_JUMPS, 0)                                                                   \
+    X(UNMARK, 0, 0, 0)     /* voids those of the whole burst */                                    \
+    X(EXIT, 0, IR_ENDS, 1) /* asks the host to stop with status `immediate` */                     \
     X(MOVE64, 1, IR_WRITES, 0)                                                                     \
     X(ADD64, 2, IR_WRITES, 0)                                                                      \
     X(SUB64, 2, IR_WRITES, 0)                                                                      \
@@ -231,6 +239,10 @@ struct ir_insn {
     uint32_t line;
 };
 
+static inline bool ir_uses_bookmark(const struct ir_insn *insn) {
+    return insn->op >= IR_NOTE && insn->op <= IR_UNMARK;
+}
+
 /* The cases of one switch are sorted by key, with no key twice. */
 struct ir_case {
     uint32_t key, target;
@@ -330,6 +342,7 @@ struct ir_shape {
     uint32_t timer_count, timer_periods[IR_MAX_TIMERS]; /* microseconds; 0 is stopped */
     uint32_t stage_count;
     uint32_t prefetches; /* the first stage does, and so is always worth running */
+    uint32_t has_bookmarks;
     uint32_t slot_count, counter_count;
     struct ir_handler handlers[IR_ROUTINE_COUNT];
 };
@@ -404,6 +417,10 @@ uint32_t ir_memory_size(const struct ir_program *program, enum ir_memory memory)
 /* How many instructions may come right after the one at `pc`, and which. */
 uint32_t ir_successor_count(const struct ir_program *program, uint32_t pc);
 uint32_t ir_successor(const struct ir_program *program, uint32_t pc, uint32_t index);
+
+/* Mends jumps and handlers' bounds once each instruction, and their end, has gone to `moved[pc]`.
+ */
+void ir_relocate(struct ir_program *program, const uint32_t *moved);
 
 /* Checks all that the engines rely on, so that a front end's mistake cannot reach them. */
 bool ir_verify(const struct ir_program *program, struct nv_error *error);

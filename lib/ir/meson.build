@@ -1,8 +1,10 @@
 ir_sources = files(
   'analysis.c',
   'batch.c',
+  'bookmarks.c',
   'guards.c',
   'ir.c',
+  'loops.c',
   'print.c',
   'prune.c',
   'serialize.c',

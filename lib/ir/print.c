@@ -94,6 +94,12 @@ static void print_details(const struct ir_program *program, const struct ir_insn
             print_register(program, insn->target, text);
         nv_buffer_printf(text, " %s", ir_helper_name(insn->immediate));
         break;
+    case IR_IF_MARKED:
+        nv_buffer_printf(text, " %u -> %u", insn->immediate, insn->target);
+        break;
+    case IR_NOTE:
+    case IR_NOTED:
+    case IR_MARK:
     case IR_SET_TIMER:
     case IR_COUNT:
     case IR_INIT_COPROCESSOR:

@@ -12,13 +12,15 @@ enum {
 static bool is_dispensable(const struct ir_program *program, uint32_t pc) {
     const struct ir_insn *insn = &program->code.items[pc];
     const struct ir_shape *shape = &program->shape;
-    bool is_in_stage = pc >= shape->handlers[IR_HANDLER_COUNT - 1].end;
+    /* A stage need not fault where the handler would, unless the handler skips that code. */
+    uint32_t last_exact = shape->has_bookmarks ? IR_FIRST_STAGE : IR_HANDLER_COUNT - 1;
+    bool only_guesses = pc >= shape->handlers[last_exact].end;
     bool is_inside =
         insn->op == IR_LOAD && insn->memory >= IR_DATA && ir_is_constant(program, insn->a) &&
         (uint64_t)(ir_constant_value(program, insn->a) + insn->immediate) + insn->width <=
             ir_memory_size(program, insn->memory);
     return (ir_ops[insn->op].traits & IR_WRITES) &&
-           (!ir_ops[insn->op].reasons || is_in_stage || is_inside) && insn->op != IR_RANDOM &&
+           (!ir_ops[insn->op].reasons || only_guesses || is_inside) && insn->op != IR_RANDOM &&
            insn->op != IR_INIT_COPROCESSOR &&
            insn->dst - shape->first_persistent >= shape->persistent_count;
 }
@@ -45,15 +47,7 @@ static void remove_marked(struct ir_program *program, const bool *is_unused, uin
     }
     moved[program->code.count] = kept;
     program->code.count = kept;
-    nv_each (insn, &program->code)
-        if (ir_ops[insn->op].traits & IR_JUMPS)
-            insn->target = moved[insn->target];
-    nv_each (option, &program->cases)
-        option->target = moved[option->target];
-    for (uint32_t kind = 0; kind < ir_routine_count(program); kind++) {
-        struct ir_handler *handler = &program->shape.handlers[kind];
-        *handler = (struct ir_handler){moved[handler->first], moved[handler->end]};
-    }
+    ir_relocate(program, moved);
 }
 
 void ir_prune(struct ir_program *program) {

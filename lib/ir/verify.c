@@ -80,6 +80,9 @@ static const char *check_fields(const struct ir_program *program, const struct i
         return "the port is not a pull input";
     if (insn->op == IR_SET_TIMER && insn->immediate >= program->shape.timer_count)
         return "a timer does not exist";
+    if (ir_uses_bookmark(insn) &&
+        insn->immediate >= (insn->op <= IR_NOTED ? IR_MAX_NOTES : IR_MAX_BOOKMARKS))
+        return "a bookmark or note does not exist";
     if (insn->op >= IR_MOVE64)
         return check_wide(program, insn);
     return ir_ops[insn->op].traits & IR_HAS_SITE ? check_site(program, insn) : NULL;

@@ -10,6 +10,7 @@ jit_sources = files(
 llvm_sources = files(
   'llvm/access.c',
   'llvm/backend.c',
+  'llvm/bookmarks.c',
   'llvm/builder.c',
   'llvm/burst_loop.c',
   'llvm/fallback.c',

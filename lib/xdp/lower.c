@@ -56,7 +56,8 @@ static bool lower_control(struct xdp_lowering *lowering, xdp_value budget) {
         xdp_assign(steps, budget, IR_SUB, budget, a);
         return true;
     default:
-        return insn->op == IR_COLD || insn->op == IR_RARE || insn->op == IR_PREFETCH;
+        return insn->op == IR_COLD || insn->op == IR_RARE || insn->op == IR_PREFETCH ||
+               ir_uses_bookmark(insn);
     }
 }
 

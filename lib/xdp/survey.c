@@ -19,7 +19,9 @@ static void find_arrivals(const struct ir_program *program, uint8_t *arrivals) {
         changed = false;
         for (uint32_t pc = push->first; pc < push->end; pc++) {
             uint8_t after = departure(&program->code.items[pc], arrivals[pc]);
-            for (uint32_t i = 0; arrivals[pc] && i < ir_successor_count(program, pc); i++) {
+            /* There are no stages here, so no packet has a bookmark. */
+            uint32_t first = program->code.items[pc].op == IR_IF_MARKED;
+            for (uint32_t i = first; arrivals[pc] && i < ir_successor_count(program, pc); i++) {
                 uint32_t next = ir_successor(program, pc, i);
                 changed |= next <= pc && (after & ~arrivals[next]);
                 arrivals[next] |= after;

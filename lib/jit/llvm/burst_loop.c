@@ -1,4 +1,5 @@
 /* The function around a handler: an nv_burst_function that loops over the packets. */
+#include "ir/loops.h"
 #include "ir/xdp.h"
 #include "jit/jit.h"
 #include "jit/llvm/codegen.h"
@@ -96,7 +97,7 @@ static void assume_length(struct nv_codegen *gen, uint64_t least) {
 }
 
 static void handler_body(struct nv_codegen *gen, const struct ir_handler *handler,
-                         const bool *is_target) {
+                         const struct ir_loops *loops, const struct ir_loop *loop) {
     nv_gen_set(
         gen, gen->budget,
         nv_gen_u32(gen, gen->kind < IR_FIRST_STAGE ? gen->program->shape.budget : IR_STAGE_BUDGET));
@@ -104,11 +105,14 @@ static void handler_body(struct nv_codegen *gen, const struct ir_handler *handle
         nv_gen_store(gen, NV_REGION_MACHINE, nv_gen_u32(gen, 0), NV_MACHINE_FIELD(gen, copies));
     nv_gen_guard(gen, gen->guards.entry, handler->first);
     assume_length(gen, gen->guards.entry.end);
+    for (uint32_t pc = handler->first; loops->count > 1 && pc < loops->dispatch; pc++)
+        nv_gen_instruction(gen, pc);
     for (uint32_t pc = handler->first; pc < handler->end; pc++)
-        if (is_target[pc] && gen->is_compiled[pc])
-            gen->blocks[pc] = nv_gen_block(gen);
+        gen->blocks[pc] =
+            (gen->is_target[pc] || pc == loop->first) && loop->holds[pc] ? nv_gen_block(gen) : NULL;
+    LLVMBuildBr(gen->builder, gen->blocks[loop->first]);
     for (uint32_t pc = handler->first; pc < handler->end; pc++) {
-        if (is_target[pc] && gen->is_compiled[pc]) {
+        if (gen->blocks[pc]) {
             if (is_open(gen))
                 LLVMBuildBr(gen->builder, gen->blocks[pc]);
             LLVMMoveBasicBlockAfter(gen->blocks[pc], LLVMGetInsertBlock(gen->builder));
@@ -180,33 +184,54 @@ static void prefetch_ahead(struct nv_codegen *gen, LLVMValueRef count) {
     prefetch(gen, LLVMBuildGEP2(builder, gen->i8, packet, &distance, 1, ""));
 }
 
-static void burst_loop(struct nv_codegen *gen, const struct ir_handler *handler,
-                       const bool *is_target) {
+/* Goes to the loop for the calling port. `starts` gets the block that each begins with. */
+static void choose_loop(struct nv_codegen *gen, const struct ir_loops *loops,
+                        LLVMBasicBlockRef *starts) {
+    for (uint32_t i = 0; i < loops->count; i++)
+        gen->blocks[loops->items[i].first] = starts[i] = nv_gen_block(gen);
+    uint32_t onward = loops->items[0].first;
+    if (loops->count > 1) {
+        struct ir_insn dispatch = gen->program->code.items[loops->dispatch];
+        dispatch.a = IR_CALLING_PORT;
+        nv_gen_choose(gen, &dispatch, loops->dispatch);
+        onward = loops->dispatch + 1;
+    }
+    LLVMBuildBr(gen->builder, gen->blocks[onward]);
+}
+
+static void burst_loops(struct nv_codegen *gen, const struct ir_handler *handler,
+                        const struct ir_loops *loops) {
     LLVMBuilderRef builder = gen->builder;
     LLVMPositionBuilderAtEnd(builder, nv_gen_block(gen));
     prologue(gen);
     LLVMValueRef index_slot = new_slot(gen, gen->i64);
     LLVMValueRef count = nv_gen_widen(gen, LLVMGetParam(gen->function, PARAMETER_COUNT), gen->i64);
-    LLVMBasicBlockRef first = nv_gen_block(gen);
     LLVMBasicBlockRef done = nv_gen_block(gen);
-    gen->next_packet = nv_gen_block(gen);
-    gen->resume = nv_gen_block(gen);
-    LLVMBuildCondBr(builder, LLVMBuildIsNull(builder, count, ""), done, first);
+    LLVMBasicBlockRef starts[IR_MAX_LOOPS];
+    LLVMBasicBlockRef has_packets = nv_gen_block(gen);
+    LLVMBuildCondBr(builder, LLVMBuildIsNull(builder, count, ""), done, has_packets);
+    LLVMPositionBuilderAtEnd(builder, has_packets);
+    choose_loop(gen, loops, starts);
 
-    LLVMPositionBuilderAtEnd(builder, first);
-    LLVMValueRef index = gen->index = nv_gen_get(gen, index_slot);
-    nv_gen_take_packet(gen, packet_at(gen, index));
-    if (parses_first(gen, handler))
-        prefetch_ahead(gen, count);
-    handler_body(gen, handler, is_target);
-    nv_gen_resume_block(gen);
+    for (uint32_t i = 0; i < loops->count; i++) {
+        gen->next_packet = nv_gen_block(gen);
+        gen->resume = nv_gen_block(gen);
+        LLVMPositionBuilderAtEnd(builder, starts[i]);
+        LLVMValueRef index = gen->index = nv_gen_get(gen, index_slot);
+        nv_gen_take_packet(gen, packet_at(gen, index));
+        if (parses_first(gen, handler))
+            prefetch_ahead(gen, count);
+        handler_body(gen, handler, loops, &loops->items[i]);
+        nv_gen_resume_block(gen);
 
-    LLVMPositionBuilderAtEnd(builder, gen->next_packet);
-    index = LLVMBuildNUWAdd(builder, index, nv_gen_u64(gen, 1), "");
-    nv_gen_set(gen, index_slot, index);
-    if (gen->needs.sends_several && gen->kind == IR_ON_PUSH)
-        stop_if_crowded(gen, LLVMBuildSub(builder, count, index, ""), done);
-    LLVMBuildCondBr(builder, LLVMBuildICmp(builder, LLVMIntULT, index, count, ""), first, done);
+        LLVMPositionBuilderAtEnd(builder, gen->next_packet);
+        index = LLVMBuildNUWAdd(builder, index, nv_gen_u64(gen, 1), "");
+        nv_gen_set(gen, index_slot, index);
+        if (gen->needs.sends_several && gen->kind == IR_ON_PUSH)
+            stop_if_crowded(gen, LLVMBuildSub(builder, count, index, ""), done);
+        LLVMBuildCondBr(builder, LLVMBuildICmp(builder, LLVMIntULT, index, count, ""), starts[i],
+                        done);
+    }
 
     LLVMPositionBuilderAtEnd(builder, done);
     nv_gen_save_lane_counts(gen);
@@ -214,14 +239,16 @@ static void burst_loop(struct nv_codegen *gen, const struct ir_handler *handler,
     LLVMBuildRetVoid(builder);
 }
 
-static bool generate_routine(struct nv_codegen *gen, enum ir_handler_kind kind,
-                             const bool *is_target) {
+static bool generate_routine(struct nv_codegen *gen, enum ir_handler_kind kind) {
+    struct ir_loops loops = {0};
     gen->kind = kind;
-    bool planned = ir_plan_guards(gen->program, kind, &gen->guards);
+    bool planned = ir_plan_guards(gen->program, kind, &gen->guards) &&
+                   ir_plan_loops(gen->program, kind, &loops);
     if (planned) {
         declare_function(gen);
-        burst_loop(gen, &gen->program->shape.handlers[kind], is_target);
+        burst_loops(gen, &gen->program->shape.handlers[kind], &loops);
     }
+    ir_loops_free(&loops);
     ir_guard_plan_free(&gen->guards);
     return planned;
 }
@@ -235,18 +262,16 @@ bool nv_generate(const struct ir_program *program, bool variables_in_memory, LLV
         .module = module,
         .variables = calloc(program->shape.variable_count, sizeof(LLVMValueRef)),
         .blocks = calloc(program->code.count, sizeof(LLVMBasicBlockRef)),
-        .is_compiled = ir_find_compiled_code(program),
+        .is_target = ir_find_jump_targets(program),
     };
-    bool *is_target = ir_find_jump_targets(program);
-    bool ready = gen.variables && gen.blocks && gen.is_compiled && is_target &&
-                 ir_find_liveness(program, &gen.liveness);
+    bool ready =
+        gen.variables && gen.blocks && gen.is_target && ir_find_liveness(program, &gen.liveness);
     gen.builder = LLVMCreateBuilderInContext(gen.context);
     nv_gen_init_types(&gen);
     for (int kind = IR_ON_PUSH; ready && kind < IR_ROUTINE_COUNT; kind++)
-        ready = !ir_routine_runs(program, kind) || generate_routine(&gen, kind, is_target);
+        ready = !ir_routine_runs(program, kind) || generate_routine(&gen, kind);
     LLVMDisposeBuilder(gen.builder);
-    free(is_target);
-    free(gen.is_compiled);
+    free(gen.is_target);
     free(gen.variables);
     free(gen.blocks);
     free(gen.liveness.bits);

@@ -30,7 +30,7 @@ struct nv_codegen {
     struct ir_needs needs;
     struct ir_liveness liveness;
     struct ir_guard_plan guards;
-    bool *is_compiled; /* for each instruction */
+    bool *is_target; /* for each instruction, whether a jump lands on it */
 
     LLVMContextRef context;
     LLVMModuleRef module;
@@ -140,5 +140,10 @@ void nv_gen_wide(struct nv_codegen *gen, uint32_t pc);
 /* sites.c */
 void nv_gen_site(struct nv_codegen *gen, uint32_t pc);
 
+/* bookmarks.c */
+void nv_gen_bookmark(struct nv_codegen *gen, uint32_t pc);
+
 /* instructions.c */
+/* A branch or switch, as if it stood at `pc`. */
+void nv_gen_choose(struct nv_codegen *gen, const struct ir_insn *insn, uint32_t pc);
 void nv_gen_instruction(struct nv_codegen *gen, uint32_t pc);

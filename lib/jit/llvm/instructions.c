@@ -96,8 +96,7 @@ static bool leads_to_rare(const struct ir_program *program, uint32_t pc) {
     return insn->op == IR_RARE || insn->op == IR_COLD;
 }
 
-static void choose(struct nv_codegen *gen, uint32_t pc) {
-    const struct ir_insn *insn = &gen->program->code.items[pc];
+void nv_gen_choose(struct nv_codegen *gen, const struct ir_insn *insn, uint32_t pc) {
     LLVMBasicBlockRef onward = nv_gen_block(gen);
     LLVMValueRef branch;
     bool is_rare[NV_MAX_WEIGHED];
@@ -213,6 +212,8 @@ void nv_gen_instruction(struct nv_codegen *gen, uint32_t pc) {
         charge(gen, pc);
     else if (ir_ops[insn->op].traits & IR_HAS_SITE)
         nv_gen_site(gen, pc);
+    else if (ir_uses_bookmark(insn))
+        nv_gen_bookmark(gen, pc);
     else if (insn->op == IR_COLD)
         nv_gen_bail(gen, pc);
     else if (insn->op == IR_STOP)
@@ -220,7 +221,7 @@ void nv_gen_instruction(struct nv_codegen *gen, uint32_t pc) {
     else if (insn->op == IR_JUMP)
         LLVMBuildBr(gen->builder, gen->blocks[insn->target]);
     else if (insn->op == IR_BRANCH || insn->op == IR_BRANCH64 || insn->op == IR_SWITCH)
-        choose(gen, pc);
+        nv_gen_choose(gen, insn, pc);
     else if (insn->op >= IR_MOVE64)
         nv_gen_wide(gen, pc);
     else if (insn->op == IR_SEND || insn->op == IR_DROP)
