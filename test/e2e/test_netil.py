@@ -75,6 +75,12 @@ def test_older_spellings_and_stubs(engine):
     assert [packet[0] for packet in sent] == [1, 2, 3]
 
 
+@on_both_engines
+def test_a_port_may_be_named_like_a_keyword(engine):
+    sent, _ = run_program("segment .push one equ 1 pop pkt.send equ ends", numbered(1), engine)
+    assert len(sent) == 1
+
+
 @needs_shared
 @on_both_engines
 def test_the_listing_of_the_netvm_paper(engine):

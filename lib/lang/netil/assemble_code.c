@@ -174,9 +174,16 @@ static bool parse_instruction(struct netil_parser *parser, struct netil_handler 
            (nv_push(&handler->code, insn) || nv_fail_memory(parser->error));
 }
 
+/* Other languages choose such names, and theirs may be `equ`. */
+static bool at_instruction_with_name(const struct netil_parser *parser) {
+    const struct netil_opcode *opcode = netil_find_opcode(parser->token.text);
+    return opcode && (opcode->operand == NETIL_PORT || opcode->operand == NETIL_REASON ||
+                      opcode->operand == NETIL_COPROCESSOR);
+}
+
 static bool parse_statement(struct netil_parser *parser, struct netil_handler *handler) {
     struct netil_token name;
-    if (netil_at_constant(parser))
+    if (netil_at_constant(parser) && !at_instruction_with_name(parser))
         return netil_parse_constant(parser);
     if (at_label(parser))
         return netil_expect_name(parser, "a label", &name) && netil_expect(parser, ":") &&
