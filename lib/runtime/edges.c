@@ -126,7 +126,7 @@ uint32_t nv_poll_rings(struct nv_worker *worker, uint32_t least_rank) {
         if (!count)
             continue;
         ring->peak = NV_MAX(ring->peak, count + left);
-        worker->own_reentries = 0;
+        worker->own_reentries = worker->waits = 0;
         if (ring->to->program.shape.stage_count)
             fetch_packets(packets, count);
         ring->onward->deliver(ring->onward, packets, count);

@@ -139,7 +139,8 @@ struct nv_worker {
     struct nv_pipeline *pipeline;
     uint32_t number;
     int cpu, socket;
-    bool yields; /* it shares its CPU */
+    bool yields;    /* it shares its CPU */
+    uint32_t waits; /* since a ring last brought packets */
     struct rte_mempool *pool;
     NV_VECTOR(struct nv_source) sources;
     NV_VECTOR(struct nv_ring *) rings;   /* that it consumes */

@@ -13,6 +13,7 @@ enum {
     IDLE_MILLISECONDS_BEFORE_SLEEP = 5,
     SLEEP_MICROSECONDS = 500,
     RING_BACKOFF_PAUSES = 16,
+    WAITS_PER_NAP = 256,
     /* Above the ordinary spread of a burst's time, and below most interrupts. */
     SLACK_MICROSECONDS = 5,
     /*
@@ -29,10 +30,15 @@ void nv_wake_control(const struct nv_pipeline *pipeline) {
     eventfd_write(pipeline->wake_fd, 1);
 }
 
-static void relax(const struct nv_worker *worker) {
-    /* A replay promises no latency, and may well run beside other work. */
-    if (worker->yields || worker->pipeline->graph->replays)
+static void relax(struct nv_worker *worker) {
+    /*
+     * A replay may well run beside other work. A yield would give that a whole time slice, where a
+     * sleeper is woken ahead of it.
+     */
+    if (worker->yields)
         sched_yield();
+    else if (worker->pipeline->graph->replays && ++worker->waits % WAITS_PER_NAP == 0)
+        nv_sleep_microseconds(1);
     /* Each look at an empty ring takes the cache line that its producer is about to write. */
     for (int i = 0; worker->rings.count && i < RING_BACKOFF_PAUSES; i++)
         rte_pause();
