@@ -13,6 +13,7 @@
 enum {
     PROGRAMS = 24,
     PACKETS = 192,
+    HALF = PACKETS / 2,
     PACKET_SIZE = 64,
     COPROCESSORS = 3,
 };
@@ -91,18 +92,73 @@ static void statement(uint64_t *seed, unsigned *labels, int depth, nv_buffer *te
     }
 }
 
-static void build(uint64_t seed, bool batched, struct ir_program *program) {
-    nv_buffer text = {0};
-    nv_buffer_printf(&text, "segment .metadata .datamem_size 1 .use_coprocessor e .use_coprocessor "
-                            "l .use_coprocessor c ends segment .init set.share 4 ends\n"
-                            "segment .push .locals 1 pop\n");
+static void write_table_user(uint64_t seed, nv_buffer *text) {
+    nv_buffer_printf(text, "segment .push .locals 1 pop\n");
     unsigned labels = 0;
     for (uint32_t left = 2 + random_below(&seed, 7); left; left--)
-        statement(&seed, &labels, 2, &text);
-    nv_buffer_printf(&text, "copro.in e, 2 push 0 pstore.8 copro.in e, 3 push 1 pstore.8 "
-                            "copro.in l, 0 push 2 pstore.8 copro.in l, 1 push 3 pstore.8 "
-                            "copro.in c, 0 push 4 pstore.8 copro.in c, 1 push 5 pstore.8 "
-                            "pkt.send out ends");
+        statement(&seed, &labels, 2, text);
+    nv_buffer_printf(text, "copro.in e, 2 push 0 pstore.8 copro.in e, 3 push 1 pstore.8 "
+                           "copro.in l, 0 push 2 pstore.8 copro.in l, 1 push 3 pstore.8 "
+                           "copro.in c, 0 push 4 pstore.8 copro.in c, 1 push 5 pstore.8 "
+                           "pkt.send out ends");
+}
+
+/* Mostly steps that a bookmark can skip. An unused load may fault, and must not be lost with them.
+ */
+static void parsing_step(uint64_t *seed, unsigned label, nv_buffer *text) {
+    const char *operand = PICK(seed, "push 44 upload.8", "push 45 upload.8", "push 62 upload.8",
+                               "locload 1", "locload 2", "pbl", "push 0 umload.8");
+    uint32_t local = random_below(seed, 3);
+    switch (random_below(seed, 16)) {
+    case 0:
+    case 1:
+        nv_buffer_printf(text, "push 35 upload.8 push 61 add upload.8 pop\n");
+        break;
+    case 2:
+        nv_buffer_printf(text, "%s\n",
+                         PICK(seed, "push 1 push 0 sadd.32 locstore 1",
+                              "locload 0 push 44 pstore.8", "copro.in e, 2 locstore 2",
+                              "locload 0 push 0 mstore.8"));
+        break;
+    case 3:
+    case 4:
+    case 5:
+        nv_buffer_printf(text, "%s push 2 jcmp.neq L%u push 29 upload.8 locstore %u L%u:\n",
+                         operand, label, local, label);
+        break;
+    default:
+        nv_buffer_printf(text, "%s locload %u add push 3 and locstore %u\n", operand, local, local);
+    }
+}
+
+/* Each input parses in its own way before it looks up, and some packets change what is parsed. */
+static void write_parser(uint64_t seed, nv_buffer *text) {
+    nv_buffer_printf(text,
+                     "segment .ports push_input first, second push_output out ends\n"
+                     "segment .push .locals 3 %s\n",
+                     PICK(&seed, "pop", "j.ne port1", "switch 2: 0: port0 1: port1"));
+    for (unsigned port = 0, label = 0; port < 2; port++) {
+        nv_buffer_printf(text, "port%u:\n", port);
+        for (uint32_t left = 5 + random_below(&seed, 4); left; left--)
+            parsing_step(&seed, label++, text);
+        nv_buffer_printf(text,
+                         "locload 0 copro.out e, 0 locload 1 copro.out e, 1 copro.invoke e, 0\n"
+                         "copro.in e, 3 j.ne found%u locload 2 copro.out e, 2 copro.invoke e, 1\n"
+                         "found%u: push 29 upload.8 j.ne same%u push 45 upload.8 push 0 mstore.8\n"
+                         "same%u: locload 0 push 0 pstore.8 locload 2 push 1 pstore.8\n"
+                         "copro.in e, 2 push 2 pstore.8 pkt.send out\n",
+                         port, port, port, port);
+    }
+    nv_buffer_printf(text, "ends");
+}
+
+typedef void writer(uint64_t seed, nv_buffer *text);
+
+static void build(writer *write, uint64_t seed, bool batched, struct ir_program *program) {
+    nv_buffer text = {0};
+    nv_buffer_printf(&text, "segment .metadata .datamem_size 1 .use_coprocessor e .use_coprocessor "
+                            "l .use_coprocessor c ends segment .init set.share 4 ends\n");
+    write(seed, &text);
     struct netil_module module;
     struct nv_error error;
     netil_module_init(&module, "random");
@@ -140,10 +196,11 @@ static uint64_t run(const struct ir_program *program, bool compiled, uint32_t bu
     uint64_t seed = 1;
     for (uint32_t done = 0, count; done < PACKETS; done += count) {
         struct nv_packet *packets[NV_BURST];
-        count = NV_MIN(NV_MIN(burst, engine.machine.burst_limit), PACKETS - done);
+        count = NV_MIN(NV_MIN(burst, engine.machine.burst_limit), HALF - done % HALF);
         for (uint32_t i = 0; i < count; i++)
             packets[i] = random_packet(&seed);
-        nv_machine_push(&engine.machine, packets, count, 0);
+        bool has_second_input = ir_is_input(program->ports.items[1].kind);
+        nv_machine_push(&engine.machine, packets, count, has_second_input && done >= HALF);
         nv_buffer dropped = {0};
         engine_empty_lane(&engine, IR_DROP_LANE, &dropped);
         engine_empty_lane(&engine, IR_DROP_LANE + 1, outcome);
@@ -163,15 +220,17 @@ static uint64_t run(const struct ir_program *program, bool compiled, uint32_t bu
     return prepared;
 }
 
-static void test_batched_and_unbatched_agree(void **state) {
-    (void)state;
+/* Returns how many of the programs had bookmarks. */
+static uint32_t compare(writer *write) {
     uint64_t prepared = 0;
+    uint32_t marked = 0;
     for (uint64_t seed = 0; seed < PROGRAMS; seed++) {
         struct ir_program plain = {0};
         struct ir_program batched = {0};
         nv_buffer expected = {0};
-        build(seed, false, &plain);
-        build(seed, true, &batched);
+        build(write, seed, false, &plain);
+        build(write, seed, true, &batched);
+        marked += batched.shape.has_bookmarks;
         assert_int_equal(run(&plain, false, 1, &expected), 0);
         for (uint32_t variant = 0; variant < 2 * NV_BURST; variant++) {
             nv_buffer outcome = {0};
@@ -187,6 +246,17 @@ static void test_batched_and_unbatched_agree(void **state) {
         ir_program_free(&batched);
     }
     assert_true(prepared > PROGRAMS * NV_BURST * PACKETS);
+    return marked;
+}
+
+static void test_batched_and_unbatched_agree(void **state) {
+    (void)state;
+    compare(write_table_user);
+}
+
+static void test_bookmarks_change_nothing(void **state) {
+    (void)state;
+    assert_in_range(compare(write_parser), PROGRAMS / 2, PROGRAMS);
 }
 
 int main(int argc, char **argv) {
@@ -197,7 +267,8 @@ int main(int argc, char **argv) {
         return EXIT_FAILURE;
     for (int i = 0; i < COPROCESSORS; i++)
         settings[i] = kinds[i].descriptor->configure(kinds[i].parameters, "", &shapes[i], &message);
-    const struct CMUnitTest tests[] = {cmocka_unit_test(test_batched_and_unbatched_agree)};
+    const struct CMUnitTest tests[] = {cmocka_unit_test(test_batched_and_unbatched_agree),
+                                       cmocka_unit_test(test_bookmarks_change_nothing)};
     int failures = cmocka_run_group_tests(tests, NULL, NULL);
     rte_eal_cleanup();
     return failures;
