@@ -84,6 +84,18 @@ static void note_end(struct nv_worker *worker, struct nv_source *source) {
     nv_wake_control(worker->pipeline);
 }
 
+static __rte_noinline void clear_metadata(const struct nv_source *source, struct rte_mbuf **packets,
+                                          uint32_t count) {
+    static const struct nv_packet_meta blank;
+    const bool has_info = source->meta_end > sizeof blank;
+    for (uint32_t i = 0; i < count; i++) {
+        char *meta = (char *)&nv_packet_of(packets[i])->meta;
+        /* Mostly it is blank already, and a write would take its cache line from other lcores. */
+        if (has_info || nv_unlikely(memcmp(meta, &blank, sizeof blank) != 0))
+            memset(meta + source->meta_start, 0, source->meta_end - source->meta_start);
+    }
+}
+
 static NV_ALWAYS_INLINE uint32_t poll_source(struct nv_worker *worker, struct nv_source *source,
                                              uint16_t most, uint32_t most_bursts) {
     struct rte_mbuf *packets[NV_BURST];
@@ -95,9 +107,8 @@ static NV_ALWAYS_INLINE uint32_t poll_source(struct nv_worker *worker, struct nv
         count = port->ops->receive(port, source->queue, packets, most);
         if (!count)
             break;
-        for (uint32_t i = 0; source->meta_end && i < count; i++)
-            memset((char *)&nv_packet_of(packets[i])->meta + source->meta_start, 0,
-                   source->meta_end - source->meta_start);
+        if (source->meta_end)
+            clear_metadata(source, packets, count);
         source->received += count;
         *worker->reentries = 0;
         source->edge->deliver(source->edge, packets, count);
