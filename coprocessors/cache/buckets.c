@@ -88,10 +88,13 @@ static NV_ALWAYS_INLINE void find_bulk(const struct nv_buckets *shared, struct n
         for (uint32_t line = 0; line < buckets.bucket_bytes; line += LINE)
             rte_prefetch0((const uint8_t *)homes[i] + line);
     }
+    for (uint32_t i = 0; i < NV_MIN(count, NV_PREFETCH_REACH); i++)
+        rte_prefetch0(homes[i]);
     /* Those that must look further wait together, while the others are finished. */
     uint8_t unsettled[NETVM_MAX_BULK];
     uint32_t unsettled_count = 0;
     for (uint32_t i = 0; i < count; i++) {
+        rte_prefetch0(homes[NV_MIN(i + NV_PREFETCH_REACH, count - 1)]);
         uint32_t tags = matching_tags(homes[i], tag_of(hashes[i]));
         if (nv_likely(tags)) {
             const uint32_t *entry =
