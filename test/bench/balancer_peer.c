@@ -192,6 +192,7 @@ static void balance(struct rte_mbuf **packets, uint16_t count) {
         rte_prefetch0(&flows[homes[i]]);
     }
     for (uint16_t i = 0; i < count; i++) {
+        rte_prefetch0(&flows[homes[ahead_of(i, count)]]);
         found[i] = find_in_line(&flows[homes[i]], keys[i]);
         rte_prefetch0(&flows[(homes[i] + (found[i] ? 0 : SLOTS_IN_LINE)) % SLOTS]);
     }

@@ -159,6 +159,7 @@ static uint16_t filter(struct rte_mbuf **packets, uint16_t count, uint32_t now) 
     uint16_t unknown_count = 0;
     for (uint16_t i = 0; i < count; i++) {
         const struct frame *frame = rte_pktmbuf_mtod(packets[i], const struct frame *);
+        rte_prefetch0(&flows[homes[ahead_of(i, count)]]);
         require(is_valid(packets[i], frame), "a malformed packet");
         struct flow *flow = probe(key_of(frame), homes[i]);
         if (unlikely(flow->deadline <= now)) {

@@ -7,6 +7,12 @@
 
 #include <stdlib.h>
 
+/* A CPU drops prefetches when many are pending. This is the packet whose own to repeat. */
+static inline uint16_t ahead_of(uint16_t i, uint16_t count) {
+    const int reach = 20;
+    return i + reach < count ? i + reach : i;
+}
+
 static inline void require(bool condition, const char *cause) {
     if (!condition)
         rte_exit(EXIT_FAILURE, "%s\n", cause);
