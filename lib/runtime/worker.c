@@ -86,13 +86,13 @@ static void note_end(struct nv_worker *worker, struct nv_source *source) {
 
 static __rte_noinline void clear_metadata(const struct nv_source *source, struct rte_mbuf **packets,
                                           uint32_t count) {
-    static const struct nv_packet_meta blank;
-    const bool has_info = source->meta_end > sizeof blank;
+    const bool has_info = source->meta_end > sizeof(struct nv_packet_meta);
     for (uint32_t i = 0; i < count; i++) {
-        char *meta = (char *)&nv_packet_of(packets[i])->meta;
+        struct nv_packet_meta *meta = &nv_packet_of(packets[i])->meta;
         /* Mostly it is blank already, and a write would take its cache line from other lcores. */
-        if (has_info || nv_unlikely(memcmp(meta, &blank, sizeof blank) != 0))
-            memset(meta + source->meta_start, 0, source->meta_end - source->meta_start);
+        if (has_info || nv_unlikely(meta->timestamp | meta->cut_bytes | meta->ring_hops |
+                                    *(const uint8_t *)&meta->stamped))
+            memset((char *)meta + source->meta_start, 0, source->meta_end - source->meta_start);
     }
 }
 

@@ -199,7 +199,7 @@ static uint64_t run(const struct ir_program *program, bool compiled, uint32_t bu
         count = NV_MIN(NV_MIN(burst, engine.machine.burst_limit), HALF - done % HALF);
         for (uint32_t i = 0; i < count; i++)
             packets[i] = random_packet(&seed);
-        bool has_second_input = ir_is_input(program->ports.items[1].kind);
+        bool has_second_input = program->ports.count > 2;
         nv_machine_push(&engine.machine, packets, count, has_second_input && done >= HALF);
         nv_buffer dropped = {0};
         engine_empty_lane(&engine, IR_DROP_LANE, &dropped);
