@@ -7,6 +7,8 @@ enum {
     STEPS_FOR_BOOKMARK = 8,
     STEPS_FOR_NOTE = 2,
     MANY_STEPS = UINT32_MAX,
+    /* Each reads the whole handler, which may have thousands of prefetches. */
+    MOST_SURVEYS = 64,
 };
 
 static const struct ir_handler *push_handler(const struct ir_bookmarks *bookmarks) {
@@ -137,7 +139,7 @@ const struct ir_bookmark *ir_bookmarks_add(struct ir_bookmarks *bookmarks, uint3
     uint32_t steps = bookmarks->steps[pc];
     uint32_t shared_steps = bookmarks->entrance - push_handler(bookmarks)->first;
     if (bookmarks->count == IR_MAX_BOOKMARKS || steps <= shared_steps + STEPS_FOR_BOOKMARK ||
-        steps == MANY_STEPS)
+        steps == MANY_STEPS || bookmarks->surveys++ >= MOST_SURVEYS)
         return NULL;
     struct ir_bookmark mark = {.pc = pc,
                                .leads_here = calloc(bookmarks->program->code.count, sizeof(bool))};
@@ -178,6 +180,20 @@ static uint32_t emit_tests(const struct ir_bookmarks *bookmarks, struct preface 
     return preface->start + first;
 }
 
+/* Inputs that share their code share the tests too. A case that names no port is never taken. */
+static void emit_tests_of_cases(const struct ir_bookmarks *bookmarks, struct preface *preface,
+                                struct ir_case *cases, uint32_t count) {
+    for (uint32_t i = 0; i < count && cases[i].key < bookmarks->program->ports.count; i++) {
+        uint32_t pc = cases[i].target;
+        if (pc >= preface->start)
+            continue;
+        uint32_t tests = emit_tests(bookmarks, preface, pc);
+        for (uint32_t later = i; later < count; later++)
+            if (cases[later].target == pc)
+                cases[later].target = tests;
+    }
+}
+
 static void emit_preface(struct ir_bookmarks *bookmarks, struct preface *preface) {
     struct ir_program *program = bookmarks->program;
     emit_tests(bookmarks, preface, bookmarks->entrance);
@@ -185,10 +201,9 @@ static void emit_preface(struct ir_bookmarks *bookmarks, struct preface *preface
         struct ir_insn *dispatch = &program->code.items[bookmarks->entrance - 1];
         if (dispatch->op == IR_BRANCH)
             dispatch->target = emit_tests(bookmarks, preface, dispatch->target);
-        for (uint32_t i = 0; dispatch->op == IR_SWITCH && i < dispatch->immediate; i++) {
-            uint32_t *target = &program->cases.items[dispatch->target + i].target;
-            *target = emit_tests(bookmarks, preface, *target);
-        }
+        else if (dispatch->immediate)
+            emit_tests_of_cases(bookmarks, preface, &program->cases.items[dispatch->target],
+                                dispatch->immediate);
     }
     for (uint32_t number = 0; number < bookmarks->count; number++) {
         const struct ir_bookmark *mark = &bookmarks->marks[number];

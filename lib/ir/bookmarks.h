@@ -18,7 +18,7 @@ struct ir_bookmarks {
     struct ir_program *program;
     const struct ir_liveness *liveness;
     struct ir_bookmark marks[IR_MAX_BOOKMARKS];
-    uint32_t count;
+    uint32_t count, surveys;
     bool read_data; /* so that a write to data memory voids them */
 
     /* Where the handler looks for a bookmark: just after it has told its inputs apart. */

@@ -106,19 +106,22 @@ static void write_table_user(uint64_t seed, nv_buffer *text) {
 /* Mostly steps that a bookmark can skip. An unused load may fault, and must not be lost with them.
  */
 static void parsing_step(uint64_t *seed, unsigned label, nv_buffer *text) {
-    const char *operand = PICK(seed, "push 44 upload.8", "push 45 upload.8", "push 62 upload.8",
-                               "locload 1", "locload 2", "pbl", "push 0 umload.8");
+    const char *operand =
+        PICK(seed, "push 44 upload.8", "push 45 upload.8", "push 62 upload.8", "locload 1",
+             "locload 2", "pbl", "push 0 umload.8", "push 29 upload.8 umload.8", "push 1 uiload.8");
     uint32_t local = random_below(seed, 3);
     switch (random_below(seed, 16)) {
     case 0:
     case 1:
-        nv_buffer_printf(text, "push 35 upload.8 push 61 add upload.8 pop\n");
+        nv_buffer_printf(text, "%s\n",
+                         PICK(seed, "push 35 upload.8 push 61 add upload.8 pop",
+                              "pbl push 45 upload.8 locload 0 or div pop", "locload 1 mprefetch"));
         break;
     case 2:
         nv_buffer_printf(text, "%s\n",
                          PICK(seed, "push 1 push 0 sadd.32 locstore 1",
                               "locload 0 push 44 pstore.8", "copro.in e, 2 locstore 2",
-                              "locload 0 push 0 mstore.8"));
+                              "locload 0 push 0 mstore.8", "locload 0 push 1 istore.8"));
         break;
     case 3:
     case 4:
@@ -131,23 +134,45 @@ static void parsing_step(uint64_t *seed, unsigned label, nv_buffer *text) {
     }
 }
 
+/* Where a bookmark can be left, and then what may void the others or end the burst early. */
+static void ending(uint64_t *seed, unsigned label, nv_buffer *text) {
+    nv_buffer_printf(
+        text, "%s\n",
+        PICK(seed, "locload 0 copro.out e, 0 locload 1 copro.out e, 1 copro.invoke e, 0",
+             "locload 0 copro.out e, 0 push 1 copro.out e, 1 copro.invoke e, 0 locload 2 "
+             "copro.out e, 2 copro.invoke e, 1",
+             "locload 1 mprefetch locload 1 umload.8 push 3 pstore.8",
+             "copro.invoke c, 1 copro.in c, 0 push 3 pstore.8"));
+    nv_buffer_printf(text, "%s\n", PICK(seed, "", "", "pkt.senddup out pkt.senddup out"));
+    nv_buffer_printf(text,
+                     "push 29 upload.8 j.ne L%u %s\n"
+                     "L%u: locload 0 push 0 pstore.8 locload 2 push 1 pstore.8\n"
+                     "copro.in e, 2 push 2 pstore.8 pkt.send out\n",
+                     label,
+                     PICK(seed, "push 45 upload.8 push 0 mstore.8", "push 44 push 0 push 2 pdcopy",
+                          "cold push 45 upload.8 locload 0 mstore.8"),
+                     label);
+}
+
 /* Each input parses in its own way before it looks up, and some packets change what is parsed. */
 static void write_parser(uint64_t seed, nv_buffer *text) {
     nv_buffer_printf(text,
                      "segment .ports push_input first, second push_output out ends\n"
                      "segment .push .locals 3 %s\n",
-                     PICK(&seed, "pop", "j.ne port1", "switch 2: 0: port0 1: port1"));
+                     PICK(&seed, "pop", "j.ne port1", "dup locstore 2 j.eq port1",
+                          "switch 2: 0: port0 1: port1", "switch 3: 0: port1 1: port1 9: port0"));
     for (unsigned port = 0, label = 0; port < 2; port++) {
         nv_buffer_printf(text, "port%u:\n", port);
         for (uint32_t left = 5 + random_below(&seed, 4); left; left--)
             parsing_step(&seed, label++, text);
-        nv_buffer_printf(text,
-                         "locload 0 copro.out e, 0 locload 1 copro.out e, 1 copro.invoke e, 0\n"
-                         "copro.in e, 3 j.ne found%u locload 2 copro.out e, 2 copro.invoke e, 1\n"
-                         "found%u: push 29 upload.8 j.ne same%u push 45 upload.8 push 0 mstore.8\n"
-                         "same%u: locload 0 push 0 pstore.8 locload 2 push 1 pstore.8\n"
-                         "copro.in e, 2 push 2 pstore.8 pkt.send out\n",
-                         port, port, port, port);
+        if (random_below(&seed, 2)) {
+            unsigned other = label++;
+            nv_buffer_printf(text, "push 44 upload.8 push 2 jcmp.l L%u\n", other);
+            ending(&seed, label++, text);
+            nv_buffer_printf(text, "L%u:\n", other);
+            parsing_step(&seed, label++, text);
+        }
+        ending(&seed, label++, text);
     }
     nv_buffer_printf(text, "ends");
 }
@@ -156,7 +181,7 @@ typedef void writer(uint64_t seed, nv_buffer *text);
 
 static void build(writer *write, uint64_t seed, bool batched, struct ir_program *program) {
     nv_buffer text = {0};
-    nv_buffer_printf(&text, "segment .metadata .datamem_size 1 .use_coprocessor e .use_coprocessor "
+    nv_buffer_printf(&text, "segment .metadata .datamem_size 4 .use_coprocessor e .use_coprocessor "
                             "l .use_coprocessor c ends segment .init set.share 4 ends\n");
     write(seed, &text);
     struct netil_module module;
@@ -177,7 +202,8 @@ static struct nv_packet *random_packet(uint64_t *seed) {
     const int varied[] = {29, 35, 44, 45, 62};
     for (size_t i = 0; i < NV_COUNT(varied); i++)
         bytes[varied[i]] = (uint8_t)random_below(seed, 4);
-    return packet_create(bytes, sizeof bytes, random_below(seed, 8) ? PACKET_SIZE : 45, 7);
+    uint32_t length = random_below(seed, 16) ? PACKET_SIZE : 36 + random_below(seed, 27);
+    return packet_create(bytes, length, random_below(seed, 8) ? PACKET_SIZE : 45, 7);
 }
 
 /* Returns how many calls were looked up ahead. */
@@ -194,18 +220,24 @@ static uint64_t run(const struct ir_program *program, bool compiled, uint32_t bu
     }
     nv_machine_attach(&engine.machine, attachments);
     uint64_t seed = 1;
+    nv_buffer dropped = {0};
     for (uint32_t done = 0, count; done < PACKETS; done += count) {
         struct nv_packet *packets[NV_BURST];
         count = NV_MIN(NV_MIN(burst, engine.machine.burst_limit), HALF - done % HALF);
         for (uint32_t i = 0; i < count; i++)
             packets[i] = random_packet(&seed);
         bool has_second_input = program->ports.count > 2;
-        nv_machine_push(&engine.machine, packets, count, has_second_input && done >= HALF);
-        nv_buffer dropped = {0};
-        engine_empty_lane(&engine, IR_DROP_LANE, &dropped);
-        engine_empty_lane(&engine, IR_DROP_LANE + 1, outcome);
-        nv_buffer_free(&dropped);
+        for (uint32_t left = count; left; left = engine.machine.unhandled) {
+            engine.machine.unhandled = 0;
+            nv_machine_push(&engine.machine, packets + count - left, left,
+                            has_second_input && done >= HALF);
+            engine_empty_lane(&engine, IR_DROP_LANE, &dropped);
+            engine_empty_lane(&engine, IR_DROP_LANE + 1, outcome);
+        }
     }
+    nv_buffer_append(outcome, dropped.items, dropped.count);
+    nv_buffer_free(&dropped);
+    nv_buffer_append(outcome, engine.machine.memories[IR_DATA], program->shape.data_size);
     nv_buffer_append(outcome, engine.machine.drops, program->reasons.count * sizeof(uint64_t));
     uint64_t prepared = 0;
     for (uint32_t i = 0; i < program->sites.count; i++)
@@ -220,21 +252,34 @@ static uint64_t run(const struct ir_program *program, bool compiled, uint32_t bu
     return prepared;
 }
 
-/* Returns how many of the programs had bookmarks. */
-static uint32_t compare(writer *write) {
-    uint64_t prepared = 0;
-    uint32_t marked = 0;
+/* What the programs came to. */
+struct tally {
+    uint64_t prepared;
+    uint32_t marks_at_prefetch, marks_at_call[IR_ADVISE + 1];
+};
+
+static void count_marks(const struct ir_program *program, struct tally *tally) {
+    nv_each (insn, &program->code) {
+        if (insn->op == IR_MARK && insn[1].op == IR_PREFETCH)
+            tally->marks_at_prefetch++;
+        else if (insn->op == IR_MARK)
+            tally->marks_at_call[program->sites.items[insn[1].immediate].batching]++;
+    }
+}
+
+static struct tally compare(writer *write) {
+    struct tally tally = {0};
     for (uint64_t seed = 0; seed < PROGRAMS; seed++) {
         struct ir_program plain = {0};
         struct ir_program batched = {0};
         nv_buffer expected = {0};
         build(write, seed, false, &plain);
         build(write, seed, true, &batched);
-        marked += batched.shape.has_bookmarks;
+        count_marks(&batched, &tally);
         assert_int_equal(run(&plain, false, 1, &expected), 0);
         for (uint32_t variant = 0; variant < 2 * NV_BURST; variant++) {
             nv_buffer outcome = {0};
-            prepared += run(&batched, variant % 2, 1 + variant / 2, &outcome);
+            tally.prepared += run(&batched, variant % 2, 1 + variant / 2, &outcome);
             if (outcome.count != expected.count ||
                 memcmp(outcome.items, expected.items, expected.count) != 0)
                 fail_msg("program %u differs at bursts of %u, %s", (unsigned)seed, 1 + variant / 2,
@@ -245,18 +290,20 @@ static uint32_t compare(writer *write) {
         ir_program_free(&plain);
         ir_program_free(&batched);
     }
-    assert_true(prepared > PROGRAMS * NV_BURST * PACKETS);
-    return marked;
+    return tally;
 }
 
 static void test_batched_and_unbatched_agree(void **state) {
     (void)state;
-    compare(write_table_user);
+    assert_true(compare(write_table_user).prepared > PROGRAMS * NV_BURST * PACKETS);
 }
 
 static void test_bookmarks_change_nothing(void **state) {
     (void)state;
-    assert_in_range(compare(write_parser), PROGRAMS / 2, PROGRAMS);
+    struct tally tally = compare(write_parser);
+    assert_true(tally.marks_at_prefetch >= 3);
+    assert_true(tally.marks_at_call[IR_BULK] >= 3);
+    assert_true(tally.marks_at_call[IR_ADVISE] >= 3);
 }
 
 int main(int argc, char **argv) {
