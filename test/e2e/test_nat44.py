@@ -298,6 +298,7 @@ def test_a_flood_of_new_flows_is_refused_once_the_table_is_full():
     ({"addresses": ["203.0.113.1", "203.0.113.256"]}, "addresses[1]: "),
     ({"addresses": ["203.0.112.0/23"]}, "addresses[0]: the pool"),
     ({"addresses": ["203.0.113.0/29", "203.0.113.4"]}, "addresses[1]: it overlaps"),
+    ({"addresses": ["203.0.113.1/24"]}, "addresses[0]: it has bits set past its length"),
     ({"addresses": ["224.0.0.1"]}, "addresses[0]: expected a unicast"),
     ({"max_flow": 1}, "max_flows"),
     ({"last_port": 9}, "last_port: "),
