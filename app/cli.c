@@ -1,8 +1,11 @@
 #include "cli.h"
 
 #include "base/file.h"
+#include "lang/load.h"
 
+#include <stdio.h>
 #include <string.h>
+#include <sys/stat.h>
 
 char *option_assignment(const struct command *command) {
     if (!strchr(optarg, '='))
@@ -10,8 +13,25 @@ char *option_assignment(const struct command *command) {
     return optarg;
 }
 
+/* Passes over blanks, a byte order mark and the zeros of UTF-16. */
+static bool starts_with_brace(const char *path) {
+    FILE *file = fopen(path, "re");
+    if (!file)
+        return false;
+    int first = getc(file);
+    while (first != EOF && (first <= ' ' || first > '~'))
+        first = getc(file);
+    fclose(file);
+    return first == '{';
+}
+
 bool is_config(const char *path) {
-    return nv_path_has_extension(path, ".json");
+    struct stat status;
+    if (nv_path_has_extension(path, ".json"))
+        return true;
+    /* Such as nat.conf, or a pipe, which can be read only once. */
+    return !nv_is_program(path) && stat(path, &status) == 0 &&
+           (S_ISFIFO(status.st_mode) || (S_ISREG(status.st_mode) && starts_with_brace(path)));
 }
 
 void check_program_options(const struct command *command, const char *path,

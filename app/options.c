@@ -26,6 +26,8 @@ static _Noreturn void unknown_option(const struct command *command, const char *
         usage_error(command, "unknown option '-%c'", optopt);
     char name[64];
     snprintf(name, sizeof name, "%.*s", (int)strcspn(argument + 2, "="), argument + 2);
+    if (command->name && strncmp(command->name, "ctl ", 4) == 0 && strcmp(name, "name") == 0)
+        usage_error(command, "--name goes before '%s'", command->name + 4);
     struct nv_suggestion suggestion = {.wanted = name};
     for (const struct option *option = command->options; option->name; option++)
         nv_suggestion_offer(&suggestion, option->name);

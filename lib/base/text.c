@@ -84,9 +84,24 @@ static size_t edit_distance(const char *a, const char *b) {
     return cost[a_length][b_length];
 }
 
+/* Other tools' words for ours. By spelling alone, ipv4 would lead to ipv6. */
+static bool is_synonym(const char *wanted, const char *candidate) {
+    static const char *const pairs[][2] = {
+        {"ipv4", "ip"},       {"ip4", "ip"},          {"ip6", "ipv6"},       {"eth", "ethernet"},
+        {"source", "src"},    {"destination", "dst"}, {"protocol", "proto"}, {"srcport", "sport"},
+        {"dstport", "dport"}, {"ether", "ethernet"},  {"accept", "allow"},   {"permit", "allow"},
+        {"drop", "deny"},     {"gateway", "via"},     {"nat", "nat44"}};
+    for (size_t i = 0; i < NV_COUNT(pairs); i++)
+        if (strcasecmp(pairs[i][0], wanted) == 0 && strcmp(pairs[i][1], candidate) == 0)
+            return true;
+    return false;
+}
+
 void nv_suggestion_offer(struct nv_suggestion *suggestion, const char *candidate) {
-    size_t distance = edit_distance(suggestion->wanted, candidate);
-    size_t tolerated = 1 + strlen(suggestion->wanted) / 4;
+    const char *wanted = suggestion->wanted;
+    size_t distance = is_synonym(wanted, candidate) ? 0 : edit_distance(wanted, candidate);
+    /* Two changes make a word of two letters out of too many others. */
+    size_t tolerated = strlen(candidate) <= 2 ? 1 : 1 + strlen(wanted) / 4;
     if (distance <= tolerated && (!suggestion->best || distance < suggestion->distance)) {
         suggestion->best = candidate;
         suggestion->distance = distance;

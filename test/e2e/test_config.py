@@ -32,6 +32,8 @@ def with_links(*links):
 @pytest.mark.parametrize("config, message", [
     ([], "expected an object"),
     ({**GOOD, "link": []}, "link: unknown key; did you mean 'links'?"),
+    ({**GOOD, "pes": {"a": {"use": "nat"}}}, "did you mean 'nat44'?"),
+    ({**GOOD, "pes": {"a": {"netpfl": "ipv4"}}}, "did you mean 'ip'?"),
     ({**GOOD, "Ports": {}}, "Ports: the key is given twice"),
     ({**GOOD, "version": 2}, "version: this netvm reads version 1, not 2"),
     ({"links": []}, "ports: the key is missing"),
@@ -196,3 +198,9 @@ def test_runs_without_root():
         subprocess.run(["./netvm", "run", "demo.json", "--duration", "0.2", "--stats", "s.json"],
                        cwd=folder, user=65534, group=65534, env={}, check=True, timeout=60)
         assert read_stats(f"{folder}/s.json")["totals"]["sent"] > 0
+
+
+def test_a_config_may_have_any_name():
+    Path("gateway.conf").write_text("\n" + json.dumps(GOOD), encoding="utf-16")
+    assert netvm("check", "gateway.conf", "--set", "runtime.ring_size=64").stdout.endswith(b"ok\n")
+    assert "names no language" in netvm("check", write("a.c", "int a;"), status=1).stderr

@@ -97,5 +97,6 @@ def test_another_user_is_turned_away_even_with_access_to_the_socket():
 
 def test_wrong_usage():
     assert "did you mean 'stats'" in netvm("ctl", "stat", status=2).stderr
+    assert "goes before 'stats'" in netvm("ctl", "stats", "--name", "a", status=2).stderr
     assert "the command is missing" in netvm("ctl", status=2).stderr
     assert b"reload" in netvm("ctl", "--help").stdout

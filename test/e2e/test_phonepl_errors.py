@@ -13,7 +13,7 @@ from support import CONFIGS, NETVM, ROOT, refusal, write, write_config
 ERRORS = [
     ("out.put(p.with(ip.‸tll: 1));", "ip has no field 'tll'; did you mean 'ttl'?"),
     ("u32 x = p.tcp.‸dprot;", "tcp has no field 'dprot'; did you mean 'dport'?"),
-    ("if (p.‸ipv4) return;", "unknown protocol 'ipv4'; did you mean 'ipv6'?"),
+    ("if (p.‸ipv4) return;", "unknown protocol 'ipv4'; did you mean 'ip'?"),
     ("u32 total; ‸totl++;", "unknown name 'totl'; did you mean 'total'?"),
     ("out.‸putt(p);", "unknown function 'putt'; did you mean 'put'?"),
     ("‸Pakcet q = p;", "unknown type 'Pakcet'; did you mean 'Packet'?"),
