@@ -77,6 +77,22 @@ def test_a_client_behind_the_gateway_reaches_a_server(lab, lcores):
     assert gateway.stop()["totals"]["sent"] > 1000
 
 
+def test_a_forward_is_reached_from_both_sides(lab):
+    """With the changes that the manual gives for hairpins."""
+    client, provider, _ = make_hosts(lab)
+    client.serve({"file": DOWNLOAD})
+    provider.ip("route add 198.51.100.1 via 203.0.113.1")
+    config = json.loads(GATEWAY.read_text())
+    config["pes"]["nat"]["params"] = {"addresses": ["198.51.100.1"], "forwards": [
+        {"proto": "tcp", "port": 8080, "to": "198.18.0.2", "to_port": 80}]}
+    config["pes"]["firewall"]["params"]["rules"].append(
+        {"action": "allow", "from": "outside", "dst": "198.18.0.2", "proto": "tcp", "dport": 80})
+    gateway = lab.netvm(config, "--engine", "interp")
+    for host in provider, client:
+        assert host.curl("http://198.51.100.1:8080/file") == DOWNLOAD
+    gateway.stop()
+
+
 def test_the_router_alone_serves_both_families(lab):
     client, provider, _ = make_hosts(lab)
     provider.ip("route add 198.18.0.0/24 via 203.0.113.1", "address add fe80::fe/64 dev eth0")
