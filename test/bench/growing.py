@@ -146,15 +146,17 @@ def netpes() -> Row:
         return [routing.frame("020000000001020000000002", 0xc6130000 + number, ttl)
                 for number in range(CHECKED_PACKETS)]
 
-    def start(count: int) -> Netvm:
-        pes = {f"hop{number}": {"program": str(CONFIGS / "hop.netil")} for number in range(count)}
+    def start(count: int, program: str, step: int) -> Netvm:
+        pes = {f"hop{number}": {"program": str(CONFIGS / program)} for number in range(count)}
         config = line({"replay": "replay.pcap"}, pes, [name for name in pes for _ in "io"])
-        check_once(config, packets(255), packets(255 - count))
+        check_once(config, packets(255), packets(255 - step * count))
         return Netvm(config, eal())
 
     write_pcap("replay.pcap", packets(255))
-    return growth("growth-netpes", "NetPEs", {
-        "a chain, each lowering the TTL": nanoseconds([1, 2, 5, 10, 20, 50, 100], start)}, False)
+    chains = {"each lowers the TTL": ("hop.netil", 1), "each only forwards": ("forward.netil", 0)}
+    return growth("growth-netpes", "NetPEs in a chain", {
+        label: nanoseconds([1, 2, 5, 10, 20, 50, 100], lambda count: start(count, *chain))
+        for label, chain in chains.items()}, False)
 
 
 def lcores() -> Row:
