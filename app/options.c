@@ -37,8 +37,7 @@ static _Noreturn void unknown_option(const struct command *command, const char *
     usage_error(command, "unknown option '%s'", argument);
 }
 
-/* getopt_long() takes any unique prefix, which an option of a later release could make ambiguous.
- */
+/* getopt_long() takes any unique prefix, which a later release's option could make ambiguous. */
 static void refuse_abbreviation(const struct command *command, const char *name, char **argv) {
     const char *argument = argv[optind - (optarg == argv[optind - 1] ? 2 : 1)];
     if (strcspn(argument + 2, "=") != strlen(name))

@@ -182,8 +182,7 @@ static size_t first_line(const char *text) {
     return space ? (size_t)(space - text) : length;
 }
 
-/* They stand at the bottom, so that the tables keep still as they come and go. Returns their top.
- */
+/* They stand at the bottom, so the tables keep still as they come and go. Returns their top. */
 static int draw_notes(const struct view *view, int bottom, int room) {
     const json_t *notes = json_object_get(view->reading, "notes");
     char *lines[MOST_NOTE_LINES];

@@ -1,5 +1,4 @@
-/* Packets and bytes of one-way flows, written as a line of JSON when a flow ends or the run does.
- */
+/* Packets and bytes of one-way flows, written as a line of JSON when a flow or the run ends. */
 #include "builtin.h"
 #include "common/hash.h"
 #include "log/writer.h"

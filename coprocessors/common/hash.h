@@ -13,8 +13,7 @@ enum {
     NV_DEFAULT_CAPACITY = 65536,
     /* Given 64 keys that all miss the main buckets, rte_hash forgets to search the extra ones. */
     NV_HASH_BULK = 32,
-    /* A CPU drops prefetches beyond about this many, so each is repeated this far ahead of its use.
-     */
+    /* A CPU drops prefetches past about this many, so each is repeated this far ahead of use. */
     NV_PREFETCH_REACH = 20,
 };
 

@@ -43,8 +43,7 @@ bool nv_log_writer_open(struct nv_log_writer *writer, const struct nv_event_form
     writer->ring = nv_alloc_lines(1, (size_t)size);
     if (!writer->ring)
         return nv_fail_memory(error);
-    /* In this mode no lcore waits for another, which may have lost its CPU in the middle of a put.
-     */
+    /* In this mode no lcore waits for another, which may have lost its CPU during a put. */
     rte_ring_init(writer->ring, "log", capacity,
                   RING_F_MP_RTS_ENQ | RING_F_SC_DEQ | RING_F_EXACT_SZ);
     rte_ring_set_prod_htd_max(writer->ring, capacity);

@@ -96,8 +96,7 @@ static bool is_socket_name(const char *suffix, const struct dirent *entry) {
            (entry->d_type == DT_SOCK || entry->d_type == DT_UNKNOWN);
 }
 
-/* Calls `visit` for each socket that has a listener, and removes those of instances that crashed.
- */
+/* Calls `visit` for each socket that has a listener, and removes those of crashed instances. */
 static void each_live(const struct kind *kind, int folder,
                       void (*visit)(void *context, const char *name), void *context) {
     struct dirent **entries = NULL;

@@ -1,5 +1,4 @@
-/* Telling a service manager how the run stands, as in sd_notify(3). Without one these do nothing.
- */
+/* Tells a service manager how the run is, as in sd_notify(3). Without one these do nothing. */
 #pragma once
 
 /* Also ends a reload, whether or not it was refused. */

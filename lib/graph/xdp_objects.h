@@ -4,8 +4,7 @@
 #include "graph/graph.h"
 #include "lang/ebpf/lower.h"
 
-/* Reads "entry" and "interfaces" of a NetPE into the options, which then point into both arguments.
- */
+/* Reads "entry" and "interfaces" of a NetPE into the options, which point into both arguments. */
 bool nv_config_xdp(const json_t *object, struct ebpf_interface interfaces[EBPF_MAX_INTERFACES],
                    struct nv_load_options *options, struct nv_error *error);
 

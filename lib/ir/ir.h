@@ -418,8 +418,7 @@ uint32_t ir_memory_size(const struct ir_program *program, enum ir_memory memory)
 uint32_t ir_successor_count(const struct ir_program *program, uint32_t pc);
 uint32_t ir_successor(const struct ir_program *program, uint32_t pc, uint32_t index);
 
-/* Mends jumps and handlers' bounds once each instruction, and their end, has gone to `moved[pc]`.
- */
+/* Mends jumps and handlers' bounds once each instruction, and their end, is at `moved[pc]`. */
 void ir_relocate(struct ir_program *program, const uint32_t *moved);
 
 /* Checks all that the engines rely on, so that a front end's mistake cannot reach them. */

@@ -8,8 +8,7 @@
 
 #include "ports/mbuf.h"
 
-/* A new packet: `room` unset bytes, then a range of `source`, whose bytes stay the same. Or NULL.
- */
+/* A new packet: `room` unset bytes, then a range of `source`, whose bytes stay put. Or NULL. */
 struct rte_mbuf *nv_mbuf_gather(struct rte_mempool *pool, struct rte_mbuf *source, uint32_t room,
                                 uint32_t offset, uint32_t length);
 

@@ -84,8 +84,7 @@ bool nv_init_uses(const struct nv_graph *graph, const struct nv_coprocessor *cop
     return false;
 }
 
-/* Whether an init handler may have filled it, so that the same parameters can mean other contents.
- */
+/* Whether an init handler may have filled it, so the same parameters can mean other contents. */
 static bool is_filled_by_code(const struct nv_graph *graph,
                               const struct nv_coprocessor *coprocessor) {
     return nv_init_uses(graph, coprocessor, IR_INVOKE) ||

@@ -75,8 +75,7 @@ static void list_port(struct nv_monitor *monitor, const struct nv_node *node) {
     static const uint64_t none;
     struct nv_bulletin_writer *bulletin = &monitor->bulletin;
     struct nv_live_node *live = &monitor->nodes[node->index];
-    /* A NIC can take so long to give its counters that a worker held up by it would lose packets.
-     */
+    /* A NIC can take so long to give its counters that a waiting worker would lose packets. */
     live->is_spared = monitor->intrudes && nv_node_is(node, NV_PORT_DEVICE) &&
                       nv_device_is_pci(node->port.device.devargs);
     add_facts(bulletin, "ports", node->name,

@@ -18,8 +18,7 @@ const struct netil_kept *nv_earlier_variable(const struct nv_node *old,
                                              const struct netil_kept *variable);
 /* A program that names no variables keeps its data memory whole. */
 bool nv_keeps_all_memory(const struct nv_node *old, const struct nv_node *node);
-/* Borrows the port if it stays as it is. Fails if it could not be opened beside the running ones.
- */
+/* Borrows the port if it stays as it is. Fails if it cannot be opened beside the running ones. */
 bool nv_inherit_port(struct nv_pipeline *pipeline, const struct nv_node *node,
                      struct nv_error *error);
 bool nv_init_uses(const struct nv_graph *graph, const struct nv_coprocessor *coprocessor,

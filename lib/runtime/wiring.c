@@ -195,8 +195,7 @@ static bool wire_pe(struct nv_pe *pe, struct nv_error *error) {
     return true;
 }
 
-/* Half a burst stays in the first-level cache. Only rings and bulk lookups gain more from a whole.
- */
+/* Half a burst stays in the first-level cache. Rings and bulk lookups gain more from a whole. */
 static uint16_t burst_for(const struct nv_graph *graph, const struct nv_node *port) {
     nv_each (node, &graph->nodes)
         if (nv_node_reaches(port, *node) &&

@@ -1,5 +1,4 @@
-/* What one polling thread or CPU did in a window of time. One thread at a time may use a sampler.
- */
+/* What one polling thread or CPU did in a window of time. One thread at a time may use it. */
 #pragma once
 
 #include "sampler/events.h"

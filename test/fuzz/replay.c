@@ -1,5 +1,4 @@
-/* Runs stored inputs, each through the target that its folder is named after. Needs no libFuzzer.
- */
+/* Runs stored inputs, each through the target that its folder names. Needs no libFuzzer. */
 #include "base/file.h"
 #include "fuzz.h"
 

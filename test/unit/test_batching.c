@@ -103,8 +103,7 @@ static void write_table_user(uint64_t seed, nv_buffer *text) {
                            "pkt.send out ends");
 }
 
-/* Mostly steps that a bookmark can skip. An unused load may fault, and must not be lost with them.
- */
+/* Mostly steps that a bookmark can skip. An unused load may fault, and must not be lost. */
 static void parsing_step(uint64_t *seed, unsigned label, nv_buffer *text) {
     const char *operand =
         PICK(seed, "push 44 upload.8", "push 45 upload.8", "push 62 upload.8", "locload 1",

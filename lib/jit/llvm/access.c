@@ -125,8 +125,7 @@ void nv_gen_short_copy(struct nv_codegen *gen, uint32_t pc) {
     move_bytes(gen, insn->source, from, insn->memory, to, size);
 }
 
-/* A number plus its rotation by half has the sum of its halves, with the carry, in the upper one.
- */
+/* A number plus its rotation by half has the sum of its halves, with carry, in the upper one. */
 static LLVMValueRef add_halves(struct nv_codegen *gen, LLVMValueRef value) {
     unsigned half = LLVMGetIntTypeWidth(LLVMTypeOf(value)) / 2;
     LLVMValueRef shift = LLVMConstInt(LLVMTypeOf(value), half, false);

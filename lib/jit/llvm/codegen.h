@@ -55,8 +55,7 @@ struct nv_codegen {
     LLVMBasicBlockRef next_packet, resume;
 };
 
-/* Adds a burst function to the module for each handler and stage but init. False if out of memory.
- */
+/* Adds a burst function for each handler and stage but init. False if out of memory. */
 bool nv_generate(const struct ir_program *program, bool variables_in_memory, LLVMModuleRef module);
 
 /* builder.c */

@@ -83,8 +83,7 @@ static void send_to(struct ebpf_lowering *lowering, uint32_t port) {
                                          .reason = EBPF_FAULTS(lowering, "no_packet")});
 }
 
-/* Passes over what follows, up to ebpf_land_here(), unless the variable's low half has this value.
- */
+/* Skips what follows, up to ebpf_land_here(), unless the variable's low half has this value. */
 static uint32_t when(struct ebpf_lowering *lowering, ir_register variable, uint32_t value) {
     return ebpf_emit(lowering, (struct ir_insn){.op = IR_BRANCH,
                                                 .condition = IR_NE,

@@ -392,8 +392,7 @@ struct pl_value pl_new_packet(struct pl_compiler *c, struct pl_arguments argumen
 
 /* headers.c */
 const struct netpdl_protocol *pl_find_protocol(struct pl_compiler *c, const char *name);
-/* An optional header of a packet, or after a header; then a tunnel right after it may be entered.
- */
+/* An optional header of a packet, or after a header; then a tunnel after it may be entered. */
 struct pl_value pl_find_header(struct pl_compiler *c, struct pl_value from,
                                const struct netpdl_protocol *protocol, bool may_enter);
 /* `owner.name`, for a packet or a header. */

@@ -27,8 +27,7 @@ struct pl_word pl_packet_length(struct pl_compiler *c, const struct pl_packet_us
     return pl_compute(c, IR_ADD, range_length(c, use), use->words[PL_SIZE]);
 }
 
-/* Where, in the mbuf, an offset falls or else the range starts; `in_head` is its part before that.
- */
+/* Where, in the mbuf, an offset falls or else the range starts; `in_head` is the part before. */
 static struct pl_word in_mbuf(struct pl_compiler *c, const struct pl_packet_use *use,
                               struct pl_word offset, struct pl_word in_head) {
     return pl_compute(c, IR_ADD, use->words[PL_SKIPPED], pl_compute(c, IR_SUB, offset, in_head));

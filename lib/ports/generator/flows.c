@@ -4,8 +4,7 @@ static uint64_t common_divisor(uint64_t a, uint64_t b) {
     return b ? common_divisor(b, a % b) : a;
 }
 
-/* Near the golden section any run of steps spreads evenly. Without a common factor it visits all.
- */
+/* Near the golden section any run of steps spreads evenly. With no common factor it visits all. */
 static uint32_t choose_stride(uint64_t count) {
     uint64_t stride = (uint64_t)((double)count * 0.6180339887);
     while (common_divisor(count, stride) != 1)

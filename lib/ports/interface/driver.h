@@ -39,8 +39,7 @@ bool nv_interface_start(struct nv_interface *interface, struct nv_error *error);
 void nv_interface_totals(const struct nv_interface *interface, struct nv_port_totals *totals);
 void nv_interface_free(struct nv_interface *interface);
 
-/* For receive(): fails the port if the interface is gone. Looks now and then, and says if it did.
- */
+/* For receive(): fails the port if the interface is gone. Looks at times, and says if it did. */
 bool nv_interface_watch(struct nv_interface *interface);
 
 /* Fails the port, once. Any worker may call it. */
