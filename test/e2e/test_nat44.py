@@ -99,7 +99,7 @@ def test_what_is_not_for_the_nat_passes_unchanged(nat):
         unchanged(OUTSIDE, ip(PEER.address, ours, 47, bytes(8))),
         unchanged(OUTSIDE, error(ROUTER, ours, udp(unmapped, PEER))),
         unchanged(INSIDE, error(ours, PEER.address, udp(PEER, unmapped), 3, 3)),
-        unchanged(INSIDE, udp(unmapped, PEER)), unchanged(INSIDE, udp(A, unmapped)),
+        unchanged(INSIDE, udp(unmapped, PEER)),
         unchanged(INSIDE, udp(End("0.0.0.0", 68), End("255.255.255.255", 67))),
         unchanged(OUTSIDE, multicast),
         unchanged(INSIDE, udp(End(A.address, 9), End("224.0.0.9", 9))),
@@ -161,6 +161,16 @@ def test_hairpins_show_the_outside_source(nat):
                 error(nat.udp_of_b.address, A.address, udp(A, nat.udp_of_b), 3, 1)),
         *map(hairpin, fragments(udp(A, nat.udp_of_b, **large), 16)[::-1],
              fragments(udp(nat.udp, B, **large), 16)[::-1])])
+
+
+def test_what_is_for_the_pool_never_goes_out(nat):
+    """A router sends back what it does not own, so a packet from outside would circle."""
+    unmapped = End(POOL[0], 7)
+    nat.check([dropped(INSIDE, frame) for frame in [
+        udp(A, unmapped), tcp(PEER, unmapped, SYN), ip(PEER.address, POOL[0], 47, bytes(8)),
+        error(A.address, POOL[0], udp(unmapped, A)),
+        *fragments(udp(A, unmapped, bytes(40), ident=1), 16),
+        *fragments(udp(A, unmapped, bytes(40), ident=2), 16)[::-1]]], no_mapping=10)
 
 
 def test_fragments_in_any_order(nat):

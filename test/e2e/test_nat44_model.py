@@ -94,7 +94,8 @@ class Model:
         if kind == "error":
             return [(INSIDE, error(ROUTER, (found or outer).address, make(found or outer, PEER)))]
         if kind == "hairpin" and not found:
-            return [(OUTSIDE, make(inner, outer))]
+            self.drops["no_mapping"] += 1
+            return []
         mapping = self.mappings.get((make, inner)) or self.admit(make, inner, flags, answer)
         if not mapping:
             return []
