@@ -10,7 +10,9 @@ import argparse
 import contextlib
 import json
 import os
+import re
 import signal
+import statistics
 import sys
 import tempfile
 import time
@@ -73,8 +75,9 @@ class Instance:
 
     def footprint(self):
         folder = Path(f"/proc/{self.process.pid}")
-        pages = int((folder / "statm").read_text().split()[1])
-        return {"resident_kb": pages * os.sysconf("SC_PAGE_SIZE") // 1024,
+        # Pages of files are left out: the kernel takes them back, which could hide a leak.
+        sizes = re.findall(r"Rss(?:Anon|Shmem):\s*(\d+)", (folder / "status").read_text())
+        return {"resident_kb": sum(map(int, sizes)),
                 "files": len(os.listdir(folder / "fd")),
                 "threads": len(os.listdir(folder / "task"))}
 
@@ -113,9 +116,10 @@ def count_at_links(host, stats):
 
 
 def levels(footprints):
-    """Connections and lcores come and go, so their floor is what a leak would raise."""
+    """Connections, lcores and huge pages come and go. These levels are what a leak would raise."""
     return {key: pick(sample[key] for sample in footprints)
-            for key, pick in (("resident_kb", max), ("files", min), ("threads", min))}
+            for key, pick in (("resident_kb", statistics.median_low), ("files", min),
+                              ("threads", min))}
 
 
 def judge(figures, growth=1.01):
