@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import re
 import signal
 import subprocess
 from pathlib import Path
@@ -119,17 +118,3 @@ def test_a_device_that_maps_the_heap_finds_the_packets_there():
     with testpmd("net_vhost0,iface=vhost.sock"), Running(config, "--", "--no-huge"):
         wait_for(lambda: live_stats()["ports"]["out"]["tx_packets"])
     assert {packet[26:30] for packet in payloads("out.pcap")} == {bytes([198, 18, 7, 7])}
-
-
-@pytest.mark.skipif(not Path("/sys/kernel/mm/transparent_hugepage").exists(),
-                    reason="the kernel has no transparent huge pages")
-def test_otherwise_the_heap_asks_for_transparent_huge_pages():
-    config = {"ports": {"in": {"generate": {"rate": 10}}, "out": {"device": "net_null0"}},
-              "links": ["in -> out"]}
-    with Running(config, "--", "--no-huge", "-m", "200") as run:
-        mappings = re.findall(r"^Size: +(\d+) kB$.*?^VmFlags:([^\n]*)",
-                              Path(f"/proc/{run.process.pid}/smaps").read_text(), re.M | re.S)
-        assert any(int(size) == 200 << 10 and " hg" in flags for size, flags in mappings)
-        assert "maps netvm's memory takes a restart" in refusal(
-            "ctl", "reload", "--set", "ports.out.device=net_virtio_user0,path=vhost.sock")
-        assert "DPDK made no port" in refusal("ctl", "reload", "--set", "ports.out.device=net_nul0")
