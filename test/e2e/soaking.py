@@ -12,7 +12,6 @@ import json
 import os
 import re
 import signal
-import statistics
 import sys
 import tempfile
 import time
@@ -116,10 +115,9 @@ def count_at_links(host, stats):
 
 
 def levels(footprints):
-    """Connections, lcores and huge pages come and go. These levels are what a leak would raise."""
+    """Connections and lcores come and go, so a leak shows in the fewest files and threads."""
     return {key: pick(sample[key] for sample in footprints)
-            for key, pick in (("resident_kb", statistics.median_low), ("files", min),
-                              ("threads", min))}
+            for key, pick in (("resident_kb", max), ("files", min), ("threads", min))}
 
 
 def judge(figures, growth=1.01):
