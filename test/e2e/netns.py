@@ -85,7 +85,7 @@ class Namespace:
         return done.stdout
 
     def link(self, name):
-        return json.loads(self.run(f"ip -json -details -statistics link show {name}"))[0]
+        return json.loads(self.run(f"ip -json -details -stats -stats link show {name}"))[0]
 
     def socket(self, *arguments):
         with self.entered():

@@ -107,9 +107,11 @@ def count_at_links(host, stats):
     links = {}
     for link, name in zip(LINKS, ("lan", "wan")):
         kernel, port = host.link(link)["stats64"], stats["ports"][name]
+        # While its link goes down or up, veth may skip XDP. AF_PACKET leaves the host every frame.
+        past_xdp = kernel["rx"].get("otherhost", 0) if port["driver"] == "af_xdp" else 0
         links[link] = {"received": port["rx_packets"], "sent": port["tx_packets"],
                        "missed": port["rx_missed"] + port["rx_no_buffer"] + port["rx_errors"],
-                       "kernel_received": kernel["rx"]["packets"],
+                       "past_xdp": past_xdp, "kernel_received": kernel["rx"]["packets"],
                        "kernel_sent": kernel["tx"]["packets"]}
     return links
 
@@ -122,7 +124,8 @@ def levels(footprints):
 
 def judge(figures, growth=1.01):
     for name, link in figures["links"].items():
-        assert link["received"] + link["missed"] == link["kernel_received"], f"{name}: {link}"
+        arrived = link["received"] + link["missed"] + link["past_xdp"]
+        assert arrived == link["kernel_received"], f"{name}: {link}"
         assert link["sent"] == link["kernel_sent"], f"{name}: {link}"
     early, late = figures["first_half"], figures["second_half"]
     assert late["resident_kb"] <= early["resident_kb"] * growth, "memory has grown"
