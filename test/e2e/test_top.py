@@ -136,7 +136,7 @@ def test_a_rivals_time_is_not_work_by_the_kernels_count():
 def test_rates_drops_counters_and_the_cost_of_each_netpe(engine):
     config = chain({"rate": 2000, "flows": 4, "size": 100},
                    sort={"program": write("sort.netil", COUNTING)}, light=looping(10),
-                   heavy=looping(3000))
+                   heavy=looping(3000 if engine == "jit" else 500))  # well within one CPU
     with instance(config, "--engine", engine, "--name=edge") as run:
         (reading,) = readings("--name=edge", interval=0.5)
         text = nf_top("--count=1", "--interval=0.05").stdout

@@ -29,7 +29,7 @@ int main(int argc, char **argv) {
         int busy = (int)(*share * turns);
         (strcmp(mode, "other") == 0 ? other_work : work)(busy);
         if (strcmp(mode, "sleep") == 0)
-            usleep(1000);
+            usleep(5000); /* a wake-up can cost 50 us on a virtual machine */
         else
             idle(turns - busy);
     }
