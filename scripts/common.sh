@@ -33,6 +33,13 @@ install_packages() {
         apt-get install -qq --no-install-recommends "${missing[@]}" >&2
 }
 
+install_test_packages() {
+    install_packages libcmocka-dev python3-pytest dpdk-dev tcpdump tshark iproute2 bpftool \
+        iputils-ping ethtool util-linux binutils nftables curl iperf3 traceroute tmux \
+        python3-pytest-xdist python3-jsonschema python3-yaml dpkg-dev mandoc man-db systemd \
+        netbase clang qemu-user gcc-aarch64-linux-gnu libc6-dev-arm64-cross
+}
+
 # Unpacks a Debian package into build-tools/ unless its program is there or installed. Installing
 # a server would also start it, on every address.
 unpack_package() {
