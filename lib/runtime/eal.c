@@ -1,10 +1,12 @@
 /* Starting DPDK with what the user's options leave unsaid. */
 #include "ports/device_lookup.h"
 #include "ports/heap.h"
+#include "runtime/interrupts.h"
 #include "runtime/runtime.h"
 
 #include <rte_eal.h>
 #include <rte_errno.h>
+#include <rte_ethdev.h>
 #include <rte_log.h>
 #include <stdlib.h>
 #include <sys/mman.h>
@@ -172,8 +174,15 @@ bool nv_eal_start(struct nv_pipeline *pipeline, size_t memory, struct nv_error *
 }
 
 void nv_runtime_shutdown(void) {
-    if (eal.started)
+    if (eal.started) {
+        /* Those that no config named. A driver may need interrupts to close one. */
+        uint16_t unused;
+        RTE_ETH_FOREACH_DEV (unused) {
+            rte_eth_dev_close(unused);
+        }
+        nv_park_interrupt_thread();
         rte_eal_cleanup();
+    }
     nv_buffer_free(&eal.arguments);
     free(eal.argv.items);
     memset(&eal, 0, sizeof eal);

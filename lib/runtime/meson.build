@@ -11,6 +11,7 @@ runtime_sources = files(
   'errands.c',
   'events.c',
   'inherit.c',
+  'interrupts.c',
   'live_counters.c',
   'maps.c',
   'monitor.c',

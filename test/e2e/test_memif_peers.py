@@ -6,7 +6,7 @@ import os
 import socket
 import struct
 
-from support import Background, Running, live_stats, wait_for, write_config
+from support import Background, Running, live_stats, netvm, wait_for, write_config
 
 ACK, HELLO, INIT, ADD_REGION, ADD_RING, CONNECT, CONNECTED, DISCONNECT = range(1, 9)
 LOG2_SLOTS = 14
@@ -78,3 +78,12 @@ def test_a_client_outlives_its_server():
             wait_for(lambda: live_stats("--name", "client")["ports"]["peer"]["rx_packets"])
             peer.process.kill()
             peer.process.wait()
+
+
+def test_the_interrupt_thread_is_stopped_before_dpdk_unmaps_its_heap():
+    """On one CPU, that thread's last turn often comes after the clean-up."""
+    config = write_config({"ports": {"in": {"generate": {"count": 1}}, "peer": device("server")},
+                           "links": ["in -> peer"]})
+    cpu = max(os.sched_getaffinity(0))
+    for _ in range(6):
+        netvm("run", config, prefix=["taskset", "-c", str(cpu), "chrt", "--batch", "0"])
