@@ -148,6 +148,8 @@ static bool start(struct nv_port *port, struct nv_error *error) {
                                    "needs a socket of its own");
         return false;
     }
+    if (device->is_memif)
+        nv_memif_offer_buffers(device->id, device->info.device, port->rx_queues);
     result = device->spec->promiscuous ? rte_eth_promiscuous_enable(device->id)
                                        : rte_eth_promiscuous_disable(device->id);
     if (result < 0 && result != -ENOTSUP)

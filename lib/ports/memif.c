@@ -5,12 +5,15 @@
 
 #include <dlfcn.h>
 #include <rte_alarm.h>
+#include <rte_devargs.h>
 #include <rte_ethdev.h>
 #include <rte_interrupts.h>
 #include <semaphore.h>
+#include <string.h>
 
 enum {
-    WAIT_MICROSECONDS = 50
+    WAIT_MICROSECONDS = 50,
+    HANDSHAKE_SECONDS = 1,
 };
 
 /* Each count is odd while a worker is inside the driver. */
@@ -18,11 +21,15 @@ static struct __rte_cache_aligned crossings {
     atomic_uint count;
 } receiving[RTE_MAX_ETHPORTS][NV_MAX_QUEUES], sending[RTE_MAX_ETHPORTS][NV_MAX_QUEUES];
 
-static bool enter(struct crossings *crossings, uint16_t port_id) {
+static bool is_connected(uint16_t port_id) {
     struct rte_eth_link link;
+    return rte_eth_link_get_nowait(port_id, &link) == 0 && link.link_status;
+}
+
+static bool enter(struct crossings *crossings, uint16_t port_id) {
     crossings->count++;
     atomic_thread_fence(memory_order_seq_cst);
-    return rte_eth_link_get_nowait(port_id, &link) == 0 && link.link_status;
+    return is_connected(port_id);
 }
 
 static uint16_t leave(struct crossings *crossings, uint16_t result) {
@@ -43,6 +50,18 @@ uint16_t nv_memif_transmit(uint16_t port_id, uint16_t queue, struct rte_mbuf **p
     struct crossings *crossings = &sending[port_id][queue];
     bool is_up = enter(crossings, port_id);
     return leave(crossings, is_up ? rte_eth_tx_burst(port_id, queue, packets, count) : 0);
+}
+
+void nv_memif_offer_buffers(uint16_t port_id, const struct rte_device *device, uint16_t queues) {
+    const struct rte_devargs *devargs = rte_dev_devargs(device);
+    if (devargs && devargs->args && strstr(devargs->args, "role=server"))
+        return;
+    const double deadline = nv_monotonic_seconds() + HANDSHAKE_SECONDS;
+    while (!is_connected(port_id) && nv_monotonic_seconds() < deadline)
+        nv_sleep_microseconds(WAIT_MICROSECONDS);
+    struct rte_mbuf *none;
+    for (uint16_t queue = 0; queue < queues; queue++)
+        nv_memif_receive(port_id, queue, &none, 0);
 }
 
 static void outwait(const struct crossings *crossings) {
