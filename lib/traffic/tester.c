@@ -205,8 +205,9 @@ static void receive_burst(struct nv_tester *tester, struct side *side, uint16_t 
     send_or_free(side->port, replies, reply_count);
 }
 
-/* Returns the time. It sends last, as a memif client has no room for a packet until it polls. */
+/* Returns the time. */
 static uint64_t poll_once(struct nv_tester *tester) {
+    send_due(tester);
     uint64_t now = rte_rdtsc();
     bool flushes = now >= tester->next_flush;
     if (flushes)
@@ -217,7 +218,6 @@ static uint64_t poll_once(struct nv_tester *tester) {
         if (flushes && side->port->ops->flush)
             side->port->ops->flush(side->port, 0);
     }
-    send_due(tester);
     return now;
 }
 
